@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(troupe VERSION 0.1.0 LANGUAGES C CXX)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Targets.cmake)
+include(CTest)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+
+add_subdirectory(core)
+add_subdirectory(compute)
+
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

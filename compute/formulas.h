@@ -1,0 +1,160 @@
+// The arithmetic that both back ends share. `Real` is float or a SIMD vector of floats; a vector
+// type brings its own `exp_of`, `sqrt_of` and `quotient`.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "core/portable.h"
+#include "core/random.h"
+
+namespace troupe::compute {
+
+TROUPE_PORTABLE float sqrt_of(float x) { return sqrtf(x); }
+
+#ifdef __CUDA_ARCH__
+TROUPE_PORTABLE float exp_of(float x) { return __expf(x); }
+/// Division that may be off by a few units in the last place.
+TROUPE_PORTABLE float quotient(float a, float b) { return __fdividef(a, b); }
+#else
+TROUPE_PORTABLE float exp_of(float x) { return expf(x); }
+TROUPE_PORTABLE float quotient(float a, float b) { return a / b; }
+#endif
+
+// ---- Activations
+
+enum class Activation : std::uint8_t { kGelu };
+
+template <class Real>
+TROUPE_PORTABLE Real sigmoid(Real x) {
+  return quotient(Real(1.0F), Real(1.0F) + exp_of(-x));
+}
+
+/// GELU in its tanh form, which equals x * sigmoid(kLinear * x + kCubic * x^3).
+struct Gelu {
+  static constexpr float kLinear = 1.5957691216F;  // 2 * sqrt(2 / pi)
+  static constexpr float kCubic = kLinear * 0.044715F;
+
+  template <class Real>
+  TROUPE_PORTABLE static Real value(Real x) {
+    return x * sigmoid(x * (Real(kLinear) + Real(kCubic) * (x * x)));
+  }
+
+  template <class Real>
+  TROUPE_PORTABLE static Real slope(Real x) {
+    const Real square = x * x;
+    const Real gate = sigmoid(x * (Real(kLinear) + Real(kCubic) * square));
+    return gate + gate * (Real(1.0F) - gate) * x * (Real(kLinear) + Real(3 * kCubic) * square);
+  }
+};
+
+// ---- Dropout
+
+/// What makes one micro-batch's dropout differ from another's. Lives on the device.
+struct DropoutSeed {
+  /// Derived from the run's seed and the step.
+  RandomKey key;
+  /// The index of the micro-batch's first token in the global batch.
+  std::int64_t first_token = 0;
+};
+
+/// One place in a model where values are dropped.
+///
+/// Column `c` of a token's row is kept when `row_key(token).bits(c) >= threshold()`. Attention
+/// uses `row_key(query).fork(head)`, with the key's index in its segment as the column.
+struct Dropout {
+  /// 0 turns dropout off, and `seed` may then be null.
+  float rate = 0;
+  std::uint32_t site = 0;
+  const DropoutSeed* seed = nullptr;
+
+  [[nodiscard]] TROUPE_PORTABLE bool active() const { return rate > 0; }
+  [[nodiscard]] TROUPE_PORTABLE float kept_scale() const { return 1.0F / (1.0F - rate); }
+  [[nodiscard]] TROUPE_PORTABLE std::uint32_t threshold() const {
+    return static_cast<std::uint32_t>(rate * 4294967296.0F);
+  }
+  [[nodiscard]] TROUPE_PORTABLE RandomKey row_key(std::int64_t token) const {
+    return seed->key.fork(site).fork(static_cast<std::uint64_t>(seed->first_token + token));
+  }
+};
+
+// ---- The update
+
+/// The sums that ranks add up once a step. Every field is a double, so that it is one all-reduce.
+struct StepTotals {
+  static constexpr int kVotes = 8;
+
+  /// Of weight * cross-entropy, and of the weights, over all targets.
+  double loss = 0;
+  double weight = 0;
+  /// Of the squared gradient of the summed loss.
+  double gradient_squares = 0;
+  /// The caller's own numbers, which ride along.
+  double votes[kVotes] = {};  // NOLINT(*-avoid-c-arrays): device code cannot use std::array.
+};
+
+struct AdamWSettings {
+  float beta1 = 0.9F;
+  float beta2 = 0.95F;
+  float eps = 1e-8F;
+  /// Applies to matrices only, not to biases or norm gains.
+  float weight_decay = 0.1F;
+  /// The bound on the norm of the mean gradient; 0 is off.
+  float clip = 1.0F;
+};
+
+/// Lives on the device. The host sets `learning_rate`; `plan_update` fills in the rest.
+struct UpdatePlan {
+  float learning_rate = 0;
+  /// Turns the gradient of the summed loss into the clipped gradient of the mean loss.
+  float gradient_scale = 0;
+  /// The norm of the mean gradient before clipping.
+  float gradient_norm = 0;
+  /// Adam's bias corrections: 1 / (1 - beta1^t) and 1 / sqrt(1 - beta2^t).
+  float first_correction = 0;
+  float second_correction = 0;
+  /// Not 0 when the update must change nothing: no targets, or a non-finite loss or gradient.
+  std::int32_t skip = 0;
+  /// Set, and never cleared, by an update that left a non-finite weight or moment on this rank.
+  std::int32_t wrote_non_finite = 0;
+  /// The number of updates applied so far. Skipped steps do not count.
+  std::int64_t updates = 0;
+};
+
+TROUPE_PORTABLE void plan_update(const StepTotals& totals, const AdamWSettings& settings,
+                                 UpdatePlan& plan) {
+  const bool has_targets = totals.weight > 0;
+  const double norm = has_targets ? sqrt(totals.gradient_squares) / totals.weight : 0;
+  plan.gradient_norm = static_cast<float>(norm);
+  // x * 0 is 0 for a finite x, and NaN for any other.
+  const bool finite = (totals.loss + totals.gradient_squares) * 0 == 0;
+  plan.skip = has_targets && finite ? 0 : 1;
+  if (plan.skip != 0) return;
+
+  const double shrink = settings.clip > 0 ? fmin(1.0, settings.clip / (norm + 1e-6)) : 1.0;
+  plan.gradient_scale = static_cast<float>(shrink / totals.weight);
+  const auto count = static_cast<double>(++plan.updates);
+  plan.first_correction = static_cast<float>(1 / (1 - pow(double{settings.beta1}, count)));
+  plan.second_correction = static_cast<float>(1 / sqrt(1 - pow(double{settings.beta2}, count)));
+}
+
+template <class Real>
+struct AdamWState {
+  Real weight;
+  Real first_moment;
+  Real second_moment;
+};
+
+/// `gradient` is that of the summed loss.
+template <class Real>
+TROUPE_PORTABLE AdamWState<Real> adamw_step(const AdamWState<Real>& old, Real gradient,
+                                            const AdamWSettings& settings, const UpdatePlan& plan) {
+  const Real g = gradient * Real(plan.gradient_scale);
+  const Real m = Real(settings.beta1) * old.first_moment + Real(1 - settings.beta1) * g;
+  const Real v = Real(settings.beta2) * old.second_moment + Real(1 - settings.beta2) * (g * g);
+  const Real change = quotient(Real(plan.learning_rate * plan.first_correction) * m,
+                               sqrt_of(v) * Real(plan.second_correction) + Real(settings.eps));
+  return {old.weight * Real(1 - plan.learning_rate * settings.weight_decay) - change, m, v};
+}
+
+}  // namespace troupe::compute

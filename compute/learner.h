@@ -1,0 +1,123 @@
+// One rank's part of a model in training: its weights, its optimizer and the step that moves them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "compute/backend.h"
+#include "compute/models/model_config.h"
+#include "compute/parameter.h"
+#include "core/batch.h"
+
+namespace troupe::compute {
+
+enum class Sharding : std::uint8_t {
+  /// Master weights and optimizer state are shared out.
+  kOptimizer,
+  /// So are working weights and gradients, except for the block that is running.
+  kFull,
+};
+
+struct LearnerOptions {
+  ModelConfig model;
+  /// Of activations and working weights: fp32 or bf16.
+  DType precision = DType::kFloat32;
+  std::uint64_t seed = 0;
+  AdamWSettings optimizer;
+  Sharding sharding = Sharding::kOptimizer;
+  /// Runs each block again in backward instead of keeping its activations.
+  bool recompute = false;
+};
+
+/// The rows that this rank owns of one parameter, or of one of its optimizer slots.
+struct StatePiece {
+  const ParameterSpec* parameter = nullptr;
+  /// Empty for the master weights; else a name from `Learner::slot_names`.
+  std::string slot;
+  Range rows;
+  /// Device memory, dense.
+  float* values = nullptr;
+
+  [[nodiscard]] std::size_t bytes() const {
+    return static_cast<std::size_t>(rows.size() * parameter->row_size()) * sizeof(float);
+  }
+};
+
+/// Numbers that each rank adds to a step's all-reduce. Whole numbers below 2^53 stay exact.
+using Votes = std::array<double, StepTotals::kVotes>;
+
+struct MicroBatchPlace {
+  /// The step that the micro-batch belongs to, which seeds its dropout.
+  std::int64_t step = 0;
+  bool first = true;
+  bool last = true;
+};
+
+struct StepResult {
+  /// The mean over the global batch's targets, and their total weight.
+  double loss = 0;
+  double weight = 0;
+  /// Before clipping.
+  double gradient_norm = 0;
+  /// False if nothing changed: there were no targets, or the loss or gradient was not finite.
+  bool applied = false;
+  /// Summed over the ranks.
+  Votes votes{};
+  /// False once an update has left a non-finite value in this rank's state, which must then not be
+  /// saved. Unlike the other fields, it can differ between ranks.
+  bool state_is_finite = true;
+};
+
+struct LossSum {
+  double loss = 0;
+  double weight = 0;
+};
+
+/// A step is `accumulate` for each micro-batch, then `update`, then `finish_step`. Only the last
+/// waits for the device, so the next batch can be prepared before it. All ranks make the same calls
+/// in the same order, with empty batches if need be. Use it on the back end's thread.
+class Learner {
+ public:
+  /// The state is unspecified until `initialize`, or until it is filled and `adopt_state` is
+  /// called.
+  Learner(Backend& backend, const LearnerOptions& options);
+  ~Learner();
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
+
+  /// All of the model's parameters, whoever owns them.
+  [[nodiscard]] std::vector<const ParameterSpec*> parameters() const;
+  /// What the optimizer keeps per parameter, each in the parameter's shape.
+  [[nodiscard]] static std::vector<std::string> slot_names();
+  /// This rank's share of the state; no piece is empty. Only `update` changes the values, so from
+  /// `finish_step` until then another thread may read them with Backend::download_settled.
+  [[nodiscard]] std::span<const StatePiece> state() const;
+  /// The number of updates applied, as of the last `finish_step`.
+  [[nodiscard]] std::int64_t update_count() const;
+
+  /// Draws the starting weights from the seed and clears the optimizer.
+  void initialize();
+  /// Continues from what the caller has written to every piece of `state()`.
+  void adopt_state(std::int64_t update_count);
+
+  /// Forward and backward. Throws InputError for a token or position that the model lacks.
+  void accumulate(const Batch& batch, const MicroBatchPlace& place);
+  void update(double learning_rate, const Votes& votes = {});
+  StepResult finish_step();
+
+  /// Forward only, without dropout: this rank's sums over `batch`. Call it between steps.
+  LossSum evaluate(const Batch& batch);
+
+  /// This rank's share of the last step's gradient of the summed loss.
+  [[nodiscard]] std::vector<StatePiece> gradients() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace troupe::compute

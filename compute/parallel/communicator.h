@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe::compute {
+
+struct RankPlace {
+  int rank = 0;
+  int size = 1;
+  /// Among the ranks on this host.
+  int local_rank = 0;
+  int local_size = 1;
+};
+
+/// Moves host memory between the ranks of a job. One thread at a time may use it.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  [[nodiscard]] virtual RankPlace place() const = 0;
+
+  // These block, and all ranks must call them in the same order.
+
+  /// Every rank's bytes, by rank. Their lengths may differ.
+  virtual std::vector<std::string> all_gather(std::string_view bytes) = 0;
+  /// Rank 0's bytes.
+  virtual std::string broadcast(std::string_view bytes) = 0;
+  /// Replaces each value with its sum over the ranks, with the same bits on all of them.
+  virtual void sum(std::span<double> values) = 0;
+
+  // These start a transfer of any size. Transfers between two ranks pair up in the order in which
+  // they were started, and the memory is in use until `test` or `wait` says that all are done.
+
+  virtual void send(std::span<const std::byte> bytes, int to) = 0;
+  virtual void receive(std::span<std::byte> bytes, int from) = 0;
+  /// Advances the transfers, and tells whether all are done.
+  virtual bool test() = 0;
+  virtual void wait() = 0;
+};
+
+}  // namespace troupe::compute

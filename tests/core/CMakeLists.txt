@@ -1,0 +1,1 @@
+troupe_test(core SOURCES basics_test.cpp LIBRARIES troupe_core)
