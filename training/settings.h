@@ -1,0 +1,168 @@
+// A run's settings. The initializers here are the defaults; settings_table.cpp gives each setting
+// its name, range, help text and rule on resume. settings_request.h makes them from a command line.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compute/device.h"
+#include "compute/learner.h"
+#include "compute/models/model_config.h"
+#include "compute/optim/schedule.h"
+
+namespace troupe::training {
+
+enum class Precision : std::uint8_t { kAuto, kFp32, kBf16 };
+
+struct RunSettings {
+  std::string dir = "out";
+  std::int64_t seed = 0;
+  compute::DeviceChoice device = compute::DeviceChoice::kAuto;
+  /// 0 follows the cores that the rank has.
+  std::int64_t threads = 0;
+  bool share_gpu = false;
+  /// An address, or empty for loopback when all ranks share a host.
+  std::string listen;
+  /// Seconds from launch; 0 is none.
+  double time_limit = 0;
+  std::string branch_from;
+
+  bool operator==(const RunSettings&) const = default;
+};
+
+struct ModelSettings {
+  std::string name;
+  std::string hparams = "tiny";
+  std::string init_from;
+  std::int64_t layers = 0;
+  std::int64_t width = 0;
+  std::int64_t heads = 0;
+  std::int64_t kv_heads = 0;
+  std::int64_t ffn = 0;
+  std::int64_t vocab = 0;
+  std::int64_t context = 0;
+  double dropout = 0;
+
+  bool operator==(const ModelSettings&) const = default;
+};
+
+struct DataSettings {
+  std::vector<std::string> train;
+  std::vector<std::string> eval;
+  double eval_fraction = 0;
+  std::string tokenizer = "bytes";
+
+  bool operator==(const DataSettings&) const = default;
+};
+
+struct TrainSettings {
+  /// The length of the run, also when `epochs` decided it.
+  std::int64_t steps = 2000;
+  double epochs = 0;
+  /// 0 is never.
+  std::int64_t stop_at = 0;
+  std::int64_t batch_size = 0;
+  /// 0 leaves it to the trainer.
+  std::int64_t micro_batch_size = 0;
+  std::int64_t seq_len = 0;
+  Precision precision = Precision::kAuto;
+  bool recompute = false;
+  /// The last step is always evaluated; 0 evaluates no other.
+  std::int64_t eval_every = 500;
+  /// The most global batches that an evaluation scores; 0 is all.
+  std::int64_t eval_steps = 0;
+
+  bool operator==(const TrainSettings&) const = default;
+};
+
+struct OptimizerSettings {
+  std::string name = "adamw";
+  double lr = 0;
+  double min_lr = 0;
+  compute::ScheduleKind schedule = compute::ScheduleKind::kCosine;
+  std::int64_t warmup_steps = 0;
+  std::int64_t decay_steps = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.95;
+  double eps = 1e-8;
+  double weight_decay = 0.1;
+  double clip = 1;
+
+  bool operator==(const OptimizerSettings&) const = default;
+};
+
+struct CheckpointSettings {
+  /// 0 turns either off. The last step is always saved.
+  std::int64_t every_steps = 0;
+  double every_minutes = 5;
+  /// At least 1.
+  std::int64_t keep = 3;
+  std::int64_t keep_best = 0;
+  /// Also keeps the steps that are multiples of it; 0 is off.
+  std::int64_t keep_every = 0;
+  /// How many of the newest checkpoints keep their train_ds files; 0 is all.
+  std::int64_t keep_dataset = 0;
+  bool delete_old_dirs = true;
+  /// The bound on each rank's copy buffer, in MiB.
+  std::int64_t buffer_mb = 2048;
+
+  bool operator==(const CheckpointSettings&) const = default;
+};
+
+struct ParallelSettings {
+  compute::Sharding shard = compute::Sharding::kOptimizer;
+  double timeout_s = 600;
+
+  bool operator==(const ParallelSettings&) const = default;
+};
+
+/// Once resolved, every value is in range and all that follows from a preset, the data or another
+/// setting is filled in. Only "auto" choices, `run.threads` and `train.micro_batch_size` are left
+/// to the machine.
+struct Settings {
+  RunSettings run;
+  ModelSettings model;
+  DataSettings data;
+  TrainSettings train;
+  OptimizerSettings optimizer;
+  CheckpointSettings checkpoint;
+  ParallelSettings parallel;
+
+  bool operator==(const Settings&) const = default;
+};
+
+compute::ModelConfig model_config(const Settings& settings);
+compute::Schedule schedule(const Settings& settings);
+compute::DeviceOptions device_options(const Settings& settings);
+/// `precision` is what `train.precision` comes to on the device.
+compute::LearnerOptions learner_options(const Settings& settings, DType precision);
+
+/// Every setting as TOML, for RUN/config.toml and for checkpoints. It also works as a CONFIG.toml.
+std::string to_toml(const Settings& settings);
+/// The exact inverse of `to_toml`. Throws InputError that names `source`.
+Settings from_toml(std::string_view text, const std::string& source);
+
+struct SettingChange {
+  /// As in "train.steps".
+  std::string name;
+  /// As in "train.steps: 20 -> 40".
+  std::string description;
+  /// Whether a run may go on after this change.
+  bool accepted = false;
+};
+
+/// The settings that differ, apart from those that only say where things are (`run.dir`,
+/// `data.train`, the `_from` settings). Data is judged by data::check_same_data.
+std::vector<SettingChange> compare(const Settings& before, const Settings& now);
+
+/// Throws InputError that lists every refused change. Else returns the changes to announce.
+std::vector<std::string> check_resume(const Settings& before, const Settings& now);
+
+/// Every setting with its default and meaning, for `--help`.
+std::string settings_help();
+/// The same as docs/settings.md.
+std::string settings_page();
+
+}  // namespace troupe::training

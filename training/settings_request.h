@@ -1,0 +1,60 @@
+// From a command line to resolved settings:
+//
+//   request = SettingsRequest(fs, arguments)
+//   (look for a checkpoint in run.dir, else at run.branch_from, else at model.init_from)
+//   experiment = request.resolve(fs, {kind, from_toml(that checkpoint's settings)})
+//   (on a resume or a branch: check_resume and data::check_same_data)
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "data/dataset.h"
+#include "training/settings.h"
+
+namespace troupe::training {
+
+/// Where a launch starts from, which supplies the settings that it does not give.
+struct Origin {
+  enum class Kind : std::uint8_t {
+    kScratch,
+    /// `model.init_from`: the model's sizes carry over.
+    kWeights,
+    /// A resume or `run.branch_from`: all carries over but what belongs to one launch, such as
+    /// `train.stop_at` or `run.threads`. So no default moves in the middle of a run.
+    kCheckpoint,
+  };
+  Kind kind = Kind::kScratch;
+  Settings settings;
+};
+
+struct Experiment {
+  Settings settings;
+  data::Dataset dataset;
+  /// Lines to announce: the settings that carried over where a new run would take another value.
+  std::vector<std::string> notes;
+};
+
+/// The settings that one launch gives, each valid on its own.
+class SettingsRequest {
+ public:
+  /// `arguments` are "[CONFIG.toml] [section.key=value ...]"; a later value wins.
+  /// Throws one InputError that names every unknown or impossible setting.
+  SettingsRequest(FileSystem& fs, const std::vector<std::string>& arguments);
+
+  /// The given values over the plain defaults. `run`, `parallel` and `model.init_from` are enough
+  /// to open the device and find the origin; take the rest from `resolve`.
+  [[nodiscard]] const Settings& given() const { return given_; }
+
+  /// Fills in the rest and opens the data. Changes nothing on disk, and gives the same answer on
+  /// every rank. Throws InputError for settings that cannot work together and for bad data files.
+  [[nodiscard]] Experiment resolve(FileSystem& fs, const Origin& origin = {}) const;
+
+ private:
+  Settings given_;
+  std::set<std::string, std::less<>> given_names_;
+};
+
+}  // namespace troupe::training
