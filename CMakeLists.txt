@@ -10,6 +10,7 @@ find_package(fmt REQUIRED)
 
 add_subdirectory(core)
 add_subdirectory(compute)
+add_subdirectory(launcher)
 
 if(BUILD_TESTING)
   add_subdirectory(tests)
