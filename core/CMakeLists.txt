@@ -1,8 +1,14 @@
+find_library(ISAL_LIBRARY isal REQUIRED)
+
 troupe_library(core
   SOURCES
+    checksum.cpp
     dtype.cpp
     error.cpp
+    file_system.cpp
+    file_system_posix.cpp
     printable.cpp
     shape.cpp
     suggest.cpp
-  PUBLIC fmt::fmt Threads::Threads)
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE ${ISAL_LIBRARY})

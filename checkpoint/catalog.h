@@ -1,0 +1,38 @@
+// Finding checkpoints. These only read, so they are safe beside a running job.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "checkpoint/retention.h"
+#include "core/file_system.h"
+
+namespace troupe::checkpoint {
+
+/// RUN/checkpoint_N.
+Path checkpoint_folder(const Path& run, std::int64_t step);
+
+/// The bundle inside a checkpoint's folder.
+Path bundle_prefix(const Path& checkpoint);
+
+/// The steps of the run's checkpoints, rising, damaged ones included. None if `run` is missing.
+std::vector<std::int64_t> list_steps(FileSystem& fs, const Path& run);
+
+/// The same with what retention needs, less those whose manifest is damaged or too new.
+std::vector<SavedStep> list_saved(FileSystem& fs, const Path& run);
+
+struct Location {
+  Path folder;
+  /// Of the bundle.
+  Path prefix;
+  /// Whether troupe wrote it, so that `read_metadata(folder)` applies.
+  bool has_metadata = false;
+};
+
+/// Resolves what a user typed: RUN (its newest checkpoint), RUN@best, RUN@N, a checkpoint's folder,
+/// a TensorFlow folder with a state file, or a bundle's prefix or index.
+/// Throws InputError, saying what there is instead.
+Location locate(FileSystem& fs, const std::string& name);
+
+}  // namespace troupe::checkpoint

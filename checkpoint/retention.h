@@ -1,0 +1,42 @@
+// Which checkpoints to keep. Nothing here touches the disk.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace troupe::checkpoint {
+
+/// A checkpoint stays if any rule keeps it. Pinned ones always stay and use up no rule's count.
+struct RetentionPolicy {
+  /// The newest so many; 0 keeps all.
+  std::int64_t keep = 0;
+  /// So many with the lowest finite evaluation loss.
+  std::int64_t keep_best = 0;
+  /// Those whose step is a multiple of this; 0 is off.
+  std::int64_t keep_every = 0;
+  /// The train_ds files of the newest so many; 0 keeps all.
+  std::int64_t keep_dataset = 0;
+};
+
+struct SavedStep {
+  std::int64_t step = 0;
+  std::optional<double> eval_loss;
+  bool pinned = false;
+  bool has_data_state = true;
+};
+
+/// Steps, rising.
+struct RetentionPlan {
+  std::vector<std::int64_t> remove;
+  std::vector<std::int64_t> remove_data_state;
+};
+
+/// Never touches the newest step.
+RetentionPlan plan_retention(std::span<const SavedStep> saved, const RetentionPolicy& policy);
+
+/// The steps with a finite evaluation loss, the lowest loss first and the newer first on a tie.
+std::vector<std::int64_t> best_first(std::span<const SavedStep> saved);
+
+}  // namespace troupe::checkpoint

@@ -1,0 +1,39 @@
+// What a training run saves, described without devices or ranks.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/shape.h"
+
+namespace troupe::checkpoint {
+
+/// One fp32 parameter of the model, with at least one axis.
+struct Variable {
+  /// With "/" between its parts, such as "blocks/0/qkv/weight".
+  std::string path;
+  Shape shape;
+  /// Other paths to the same weights.
+  std::vector<std::string> aliases;
+};
+
+/// The whole state, whichever ranks own it. The same on all ranks.
+struct StateLayout {
+  std::vector<Variable> variables;
+  /// What the optimizer keeps for each variable, in that variable's shape.
+  std::vector<std::string> slots;
+};
+
+/// A run of the first axis of one variable, or of one of its slots.
+struct Piece {
+  /// A `Variable::path`.
+  std::string variable;
+  /// Empty for the weights.
+  std::string slot;
+  Range rows;
+  /// Dense floats, in host memory unless the call that takes the piece is given a way to copy them.
+  void* values = nullptr;
+};
+
+}  // namespace troupe::checkpoint
