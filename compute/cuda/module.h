@@ -1,0 +1,38 @@
+// What the CUDA module, a shared object loaded on demand, offers to the program.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "compute/backend.h"
+#include "compute/device.h"
+#include "compute/parallel/communicator.h"
+
+namespace troupe::compute {
+
+/// Its collectives are those of a job of one rank until it is connected.
+class GpuBackend : public Backend {
+ public:
+  /// All ranks call it together, each with a GPU of its own.
+  virtual void connect_by_nccl(Communicator& communicator) = 0;
+  /// Routes collectives through pinned memory and `host`. They then block their caller.
+  virtual void connect_through_host(std::unique_ptr<Collectives> host) = 0;
+};
+
+struct CudaModule {
+  /// Rises with every change to this file or to what backend.h includes, so that a module left
+  /// over from another build is refused.
+  static constexpr int kVersion = 1;
+
+  int version = kVersion;
+  bool has_nccl = false;
+  /// The visible GPUs by number, each as bytes that no other GPU shares.
+  /// Throws DeviceError with the reason when there are none.
+  std::vector<std::string> (*list_gpus)() = nullptr;
+  std::unique_ptr<GpuBackend> (*open)(int gpu, const DeviceOptions& options) = nullptr;
+};
+
+}  // namespace troupe::compute
+
+extern "C" [[gnu::visibility("default")]] const troupe::compute::CudaModule* troupe_cuda_module();

@@ -1,0 +1,112 @@
+#include "compute/device_gpu.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <vector>
+
+#include "compute/cpu/cpu_backend.h"
+#include "compute/device_check.h"
+#include "compute/parallel/host_collectives.h"
+#include "compute/parallel/solo_communicator.h"
+#include "core/error.h"
+
+namespace troupe::compute {
+namespace {
+
+// A failure travels between ranks as one of these letters, followed by its message.
+constexpr char kInputFailure = 'i';
+constexpr char kDeviceFailure = 'd';
+
+/// Whether any two ranks picked one GPU. Throws if they did without leave.
+bool find_sharing(Communicator& communicator, const std::string& identity, int gpu, int visible,
+                  bool allowed) {
+  const std::string mine = host_name() + identity;
+  const std::vector<std::string> picks = communicator.all_gather(mine);
+  const auto users = std::ranges::count(picks, mine);
+  run_on_all_ranks(communicator, [&] {
+    if (users == 1 || allowed) return;
+    throw InputError(fmt::format(
+        "{} ranks would share GPU {}, as the host has {} ranks and {} visible GPU{}. Start one "
+        "rank per GPU, or set run.share_gpu=true, which is slower",
+        users, gpu, communicator.place().local_size, visible, visible == 1 ? "" : "s"));
+  });
+  return std::ranges::any_of(
+      picks, [&](const std::string& pick) { return std::ranges::count(picks, pick) > 1; });
+}
+
+void refuse_if_wrong(Backend& gpu) {
+  SoloCommunicator solo;
+  const std::unique_ptr<Backend> cpu = make_cpu_backend(solo, 1);
+  for (const ProbeResult& result : compare_backends(gpu, *cpu, kQuickCheck)) {
+    if (result.passed()) continue;
+    throw DeviceError(fmt::format("{} disagrees with the CPU and is refused: {}",
+                                  gpu.info().description, result.describe()));
+  }
+}
+
+}  // namespace
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
+}
+
+void run_on_all_ranks(Communicator& communicator, const std::function<void()>& work) {
+  const auto describe = [&](char kind, const std::exception& error) {
+    return fmt::format("{}rank {} on {}: {}", kind, communicator.place().rank, host_name(),
+                       error.what());
+  };
+  std::string mine;
+  try {
+    work();
+  } catch (const InputError& error) {
+    mine = describe(kInputFailure, error);
+  } catch (const std::exception& error) {
+    mine = describe(kDeviceFailure, error);
+  }
+  for (const std::string& failure : communicator.all_gather(mine)) {
+    if (failure.empty()) continue;
+    if (failure.front() == kInputFailure) throw InputError(failure.substr(1));
+    throw DeviceError(failure.substr(1));
+  }
+}
+
+std::unique_ptr<Backend> open_gpu(const CudaModule& module, Communicator& communicator,
+                                  const DeviceOptions& options) {
+  const RankPlace place = communicator.place();
+  DeviceOptions own = options;
+  if (place.rank != 0) own.notify = [](const std::string&) {};
+
+  // A scheduler may show each rank one GPU, or all of them.
+  std::vector<std::string> gpus;
+  run_on_all_ranks(communicator, [&] { gpus = module.list_gpus(); });
+  const auto visible = static_cast<int>(gpus.size());
+  const int gpu = place.local_rank % visible;
+  const bool shared = find_sharing(communicator, gpus[gpu], gpu, visible, options.share_gpu);
+
+  std::unique_ptr<GpuBackend> backend;
+  run_on_all_ranks(communicator, [&] {
+    backend = module.open(gpu, own);
+    if (options.check_gpu) refuse_if_wrong(*backend);
+  });
+  if (place.size == 1) return backend;
+
+  run_on_all_ranks(communicator, [&] {
+    if (module.has_nccl && !shared) {
+      backend->connect_by_nccl(communicator);
+      return;
+    }
+    own.notify(fmt::format("{}, so ranks exchange through host memory, which is slow",
+                           shared ? "ranks share a GPU" : "this build has no NCCL"));
+    backend->connect_through_host(make_host_collectives(communicator));
+  });
+  run_on_all_ranks(communicator, [&] { verify_collectives(*backend); });
+  return backend;
+}
+
+}  // namespace troupe::compute

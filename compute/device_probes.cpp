@@ -1,0 +1,259 @@
+#include "compute/device_probes.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "core/bfloat16.h"
+#include "core/shape.h"
+
+namespace troupe::compute {
+namespace {
+
+Dropout some_dropout(Workbench& bench) {
+  return {.rate = 0.25F,
+          .site = 3,
+          .seed = bench.place<DropoutSeed>({{.key = key_from_seed(5), .first_token = 11}})};
+}
+
+void probe_linear(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t outputs = 3 * sizes.width();
+  const Matrix x = bench.input(sizes.tokens(), sizes.width());
+  const Matrix weight = bench.input(outputs, sizes.width());
+  const Matrix y = bench.output(sizes.tokens(), outputs);
+  const Matrix d_y = bench.input(sizes.tokens(), outputs);
+  const Matrix d_x = bench.output(sizes.tokens(), sizes.width());
+  const Matrix d_weight = bench.input_fp32(outputs, sizes.width());
+  const Matrix d_bias = bench.input_fp32(1, outputs);
+  Backend& backend = bench.backend();
+  backend.matmul(
+      {.a = x, .b = weight, .out = y, .transpose_b = true, .bias = bench.input(1, outputs, 4)});
+  backend.matmul({.a = d_y, .b = weight, .out = d_x});
+  backend.matmul({.a = d_y, .b = x, .out = d_weight, .transpose_a = true, .accumulate = true});
+  backend.sum_rows(d_y, {d_bias, true});
+  for (const Matrix& result : {y, d_x, d_weight, d_bias}) bench.keep(result);
+}
+
+void probe_embedding(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t rows = std::min<std::int64_t>(sizes.vocab, 1000);
+  const Indices tokens = bench.indices(sizes.tokens(), rows);
+  const Matrix out = bench.output(sizes.tokens(), sizes.width());
+  const Matrix d_table = bench.output_fp32(rows, sizes.width());
+  Backend& backend = bench.backend();
+  backend.embedding({.table = bench.input(rows, sizes.width()),
+                     .indices = tokens,
+                     .second_table = bench.input(sizes.length, sizes.width()),
+                     .second_indices = bench.indices(sizes.tokens(), sizes.length),
+                     .out = out});
+  backend.zero(d_table.data, d_table.bytes());
+  backend.embedding_backward({bench.input(out.rows, out.cols), tokens, d_table});
+  bench.keep(out);
+  bench.keep(d_table);
+}
+
+void probe_norm(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t rows = sizes.tokens();
+  const std::int64_t cols = sizes.width();
+  const AddNormArgs forward{.residual = bench.input(rows, cols),
+                            .update = bench.input(rows, cols),
+                            .dropout = some_dropout(bench),
+                            .gain = bench.input(1, cols),
+                            .bias = bench.input(1, cols),
+                            .epsilon = 1e-5F,
+                            .sum = bench.output(rows, cols),
+                            .out = bench.output(rows, cols),
+                            .stats = bench.output_fp32(rows, 2)};
+  const AddNormBackwardArgs backward{.d_out = bench.input(rows, cols),
+                                     .d_sum = bench.input(rows, cols),
+                                     .sum = forward.sum,
+                                     .stats = forward.stats,
+                                     .gain = forward.gain,
+                                     .dropout = forward.dropout,
+                                     .d_residual = bench.output(rows, cols),
+                                     .d_update = bench.output(rows, cols),
+                                     .d_gain = {bench.input_fp32(1, cols), true},
+                                     .d_bias = {bench.output_fp32(1, cols), false}};
+  bench.backend().add_norm(forward);
+  bench.backend().add_norm_backward(backward);
+  for (const Matrix& result : {forward.sum, forward.out, backward.d_residual, backward.d_update,
+                               backward.d_gain.values, backward.d_bias.values}) {
+    bench.keep(result);
+  }
+}
+
+void probe_elementwise(Workbench& bench, const ProbeSizes& sizes) {
+  const Matrix in = bench.input(sizes.tokens(), sizes.width(), 4);
+  const Matrix out = bench.output(in.rows, in.cols);
+  const Matrix gradient = bench.input(in.rows, in.cols);
+  const Matrix widened = bench.output_fp32(in.rows, in.cols);
+  Backend& backend = bench.backend();
+  backend.activation({.in = in, .out = out});
+  backend.activation_backward({.in = in, .d_out = gradient, .d_in = gradient});
+  backend.add(out, gradient, out);
+  backend.convert(out, widened);
+  bench.keep(gradient);
+  bench.keep(widened);
+}
+
+/// Causal self-attention on a packed projection, as a decoder has it.
+AttentionArgs self_attention(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t key_width = sizes.key_heads * sizes.head_size;
+  const Matrix packed = bench.input(sizes.tokens(), sizes.width() + 2 * key_width, 2);
+  std::vector<std::int32_t> offsets;
+  for (std::int64_t i = 0; i <= sizes.sequences; ++i) {
+    offsets.push_back(static_cast<std::int32_t>(i * sizes.length));
+  }
+  const Segments segments{bench.place(offsets), sizes.sequences, sizes.length};
+  return {.q = packed.slice_cols(0, sizes.width()),
+          .k = packed.slice_cols(sizes.width(), key_width),
+          .v = packed.slice_cols(sizes.width() + key_width, key_width),
+          .query_segments = segments,
+          .key_segments = segments,
+          .heads = sizes.heads,
+          .key_heads = sizes.key_heads,
+          .scale = 1 / std::sqrt(static_cast<float>(sizes.head_size)),
+          .causal = true,
+          .out = bench.output(sizes.tokens(), sizes.width()),
+          .stats = bench.output_fp32(sizes.tokens(), sizes.heads).as<float>()};
+}
+
+void run_attention(Workbench& bench, const AttentionArgs& args) {
+  const Matrix d_packed = bench.output(args.q.rows, args.q.stride);
+  const Matrix d_bias = args.bias ? bench.output_fp32(args.bias.rows, args.bias.cols) : Matrix{};
+  bench.backend().attention(args);
+  bench.backend().attention_backward(
+      {.forward = args,
+       .d_out = bench.input(args.out.rows, args.out.cols),
+       .d_q = d_packed.slice_cols(0, args.q.cols),
+       .d_k = d_packed.slice_cols(args.q.cols, args.k.cols),
+       .d_v = d_packed.slice_cols(args.q.cols + args.k.cols, args.v.cols),
+       .d_bias = d_bias});
+  bench.keep(args.out);
+  bench.keep(d_packed);
+  if (d_bias) bench.keep(d_bias);
+}
+
+void probe_causal_attention(Workbench& bench, const ProbeSizes& sizes) {
+  run_attention(bench, self_attention(bench, sizes));
+}
+
+void probe_biased_attention(Workbench& bench, const ProbeSizes& sizes) {
+  AttentionArgs args = self_attention(bench, sizes);
+  args.causal = false;
+  args.bias = bench.input(sizes.heads * sizes.length, sizes.length);
+  args.dropout = some_dropout(bench);
+  run_attention(bench, args);
+}
+
+void probe_cross_entropy(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t rows = std::min<std::int64_t>(sizes.length, 32);
+  const Matrix logits = bench.input(rows, round_up(sizes.vocab, 64), 8);
+  const Matrix losses = bench.output_fp32(1, rows);
+  bench.backend().cross_entropy({.logits = logits,
+                                 .classes = sizes.vocab,
+                                 .targets = bench.indices(rows, sizes.vocab).ids,
+                                 .weights = bench.place(std::vector<float>(rows, 0.5F)),
+                                 .losses = losses.as<float>(),
+                                 .want_gradient = true});
+  bench.keep(losses);
+  bench.keep(logits);
+}
+
+void probe_update(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t count = sizes.tokens() * sizes.width() + 3;
+  const Matrix gradients = bench.input_fp32(1, count);
+  const Matrix weights = bench.input_fp32(1, count);
+  const Matrix first = bench.output_fp32(1, count);
+  const Matrix second = bench.output_fp32(1, count);
+  const Matrix rounded = bench.output(1, count);
+  auto* totals = bench.place<StepTotals>({{.loss = 1, .weight = 2}});
+  auto* plan = bench.place<UpdatePlan>({{.learning_rate = 0.5F, .updates = 3}});
+  Backend& backend = bench.backend();
+  backend.zero(first.data, first.bytes());
+  backend.zero(second.data, second.bytes());
+  backend.sum({gradients.as<float>(), count, true, &totals->gradient_squares});
+  backend.plan_update(totals, {}, plan);
+  backend.adamw({.weights = weights.as<float>(),
+                 .first_moments = first.as<float>(),
+                 .second_moments = second.as<float>(),
+                 .gradients = gradients.as<float>(),
+                 .count = count,
+                 .rounded = rounded.dtype == DType::kBfloat16 ? rounded : Matrix{},
+                 .plan = plan});
+  for (const Matrix& result : {weights, first, second}) bench.keep(result);
+  bench.keep(rounded.dtype == DType::kBfloat16 ? rounded : weights);
+}
+
+}  // namespace
+
+std::span<const Probe> probes() {
+  static constexpr std::array kProbes{Probe{"linear", probe_linear},
+                                      Probe{"embedding", probe_embedding},
+                                      Probe{"norm", probe_norm},
+                                      Probe{"elementwise", probe_elementwise},
+                                      Probe{"attention, causal", probe_causal_attention},
+                                      Probe{"attention, bias and dropout", probe_biased_attention},
+                                      Probe{"cross-entropy", probe_cross_entropy},
+                                      Probe{"update", probe_update}};
+  return kProbes;
+}
+
+Matrix Workbench::input(std::int64_t rows, std::int64_t cols, float bound) {
+  std::vector<float> values = draw(rows * cols, bound);
+  if (storage_ == DType::kFloat32) return Matrix::dense(place(values), storage_, rows, cols);
+  std::vector<Bfloat16> narrow(values.size());
+  std::ranges::transform(values, narrow.begin(), Bfloat16::from);
+  return Matrix::dense(place(narrow), storage_, rows, cols);
+}
+
+Matrix Workbench::input_fp32(std::int64_t rows, std::int64_t cols) {
+  return Matrix::dense(place(draw(rows * cols, 1)), DType::kFloat32, rows, cols);
+}
+
+Matrix Workbench::output(std::int64_t rows, std::int64_t cols) {
+  return Matrix::dense(allocate(rows * cols * size_of(storage_)), storage_, rows, cols);
+}
+
+Matrix Workbench::output_fp32(std::int64_t rows, std::int64_t cols) {
+  return Matrix::dense(allocate(rows * cols * sizeof(float)), DType::kFloat32, rows, cols);
+}
+
+Indices Workbench::indices(std::int64_t count, std::int64_t limit) {
+  const RandomKey key = key_from_seed(draws_++);
+  std::vector<std::int32_t> ids(count);
+  for (std::uint32_t i = 0; i < count; ++i) {
+    ids[i] = static_cast<std::int32_t>(i % 2 == 0 ? limit / 2 : key.bits(i) % limit);
+  }
+  std::vector<std::int32_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::int32_t at) { return ids[at]; });
+  return {place(ids), place(order), count};
+}
+
+void Workbench::keep(const Matrix& matrix) {
+  std::vector<float>& values = results_.emplace_back(matrix.size());
+  if (matrix.dtype == DType::kFloat32) {
+    backend_.download(std::as_writable_bytes(std::span(values)), matrix.data);
+    return;
+  }
+  std::vector<Bfloat16> narrow(values.size());
+  backend_.download(std::as_writable_bytes(std::span(narrow)), matrix.data);
+  std::ranges::transform(narrow, values.begin(), &Bfloat16::to_float);
+}
+
+void* Workbench::allocate(std::size_t bytes) {
+  return memory_.emplace_back(backend_.allocate(bytes)).get();
+}
+
+std::vector<float> Workbench::draw(std::int64_t count, float bound) {
+  const RandomKey key = key_from_seed(draws_++);
+  std::vector<float> values(count);
+  for (std::uint32_t i = 0; i < count; ++i) {
+    const float value = bound * (static_cast<float>(key.bits(i)) * 0x1p-31F - 1);
+    values[i] = precision_ == DType::kFloat32 ? value : Bfloat16::from(value).to_float();
+  }
+  return values;
+}
+
+}  // namespace troupe::compute
