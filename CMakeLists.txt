@@ -9,7 +9,9 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
 add_subdirectory(core)
+add_subdirectory(data)
 add_subdirectory(compute)
+add_subdirectory(training)
 add_subdirectory(launcher)
 
 if(BUILD_TESTING)

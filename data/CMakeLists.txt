@@ -1,0 +1,9 @@
+troupe_library(data
+  SOURCES
+    dataset.cpp
+    file_patterns.cpp
+    permutation.cpp
+    token_file.cpp
+    token_stream.cpp
+    windows.cpp
+  PUBLIC troupe_core)

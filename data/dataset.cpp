@@ -1,0 +1,102 @@
+#include "data/dataset.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <optional>
+
+#include "core/error.h"
+#include "data/file_patterns.h"
+#include "data/token_stream.h"
+#include "data/windows.h"
+
+namespace troupe::data {
+namespace {
+
+TokenStream open_stream(FileSystem& fs, std::string_view setting,
+                        const std::vector<std::string>& patterns, std::int64_t vocab) {
+  try {
+    if (patterns.empty()) throw InputError("give a text file or token shards to read");
+    return {fs, find_files(fs, patterns), vocab};
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", setting, error.what()));
+  } catch (const IoError& error) {
+    // These are the path's fault; others may pass.
+    if (error.code() != std::errc::permission_denied &&
+        error.code() != std::errc::filename_too_long)
+      throw;
+    throw InputError(fmt::format("{}: {}", setting, error.what()));
+  }
+}
+
+void check_lengths(const TokenStream& train, const std::optional<TokenStream>& eval,
+                   const DatasetOptions& options) {
+  if (train.size() <= options.seq_len) {
+    throw InputError(fmt::format(
+        "data.train: {} is too short: it has {} tokens{}, and one sequence of train.seq_len = {} "
+        "needs {}",
+        train.name(), train.size(), options.eval_fraction > 0 ? " after data.eval_fraction" : "",
+        options.seq_len, options.seq_len + 1));
+  }
+  if (eval && eval->size() < 2) {
+    throw InputError(fmt::format(
+        "{}: {} is too short: it gives {} tokens to evaluate, and one target needs 2",
+        options.eval.empty() ? "data.eval_fraction" : "data.eval", eval->name(), eval->size()));
+  }
+}
+
+}  // namespace
+
+void check_same_data(const Fingerprint& before, const Fingerprint& now) {
+  std::string changes;
+  if (before.train != now.train) {
+    changes += fmt::format("\n  data.train: {} -> {}", before.train, now.train);
+  }
+  if (!before.eval.empty() && before.eval != now.eval) {
+    changes += fmt::format("\n  data.eval: {} -> {}", before.eval,
+                           now.eval.empty() ? "nothing" : now.eval);
+  }
+  if (changes.empty()) return;
+  throw InputError(fmt::format(
+      "the checkpoint was trained with other data:{}\nGive the same data, or start a new run in "
+      "another run.dir, with model.init_from to keep the weights.",
+      changes));
+}
+
+Dataset::Dataset(FileSystem& fs, const DatasetOptions& options) {
+  TokenStream train = open_stream(fs, "data.train", options.train, options.vocab);
+  std::optional<TokenStream> eval;
+  if (!options.eval.empty()) {
+    eval = open_stream(fs, "data.eval", options.eval, options.vocab);
+    train.check_same_format(*eval);
+  } else if (options.eval_fraction > 0) {
+    const std::int64_t cut =
+        train.size() - std::llround(static_cast<double>(train.size()) * options.eval_fraction);
+    eval = train.slice({cut, train.size()});
+    train = train.slice({0, cut});
+  }
+  check_lengths(train, eval, options);
+
+  train_tokens_ = std::make_shared<TokenStream>(train);
+  train_ = shuffled_windows(train, options.seq_len, options.seed);
+  if (eval) {
+    eval_tokens_ = std::make_shared<TokenStream>(*eval);
+    eval_ = ordered_windows(*eval, options.seq_len);
+  }
+}
+
+std::int64_t Dataset::vocab() const { return train_tokens_->vocab(); }
+
+std::string Dataset::summary() const {
+  std::string text =
+      fmt::format("{} tokens for training", fmt::group_digits(train_tokens_->size()));
+  if (eval_tokens_)
+    text += fmt::format(", {} for evaluation", fmt::group_digits(eval_tokens_->size()));
+  return text;
+}
+
+Fingerprint Dataset::fingerprint() const {
+  return {train_tokens_->fingerprint(), eval_tokens_ ? eval_tokens_->fingerprint() : ""};
+}
+
+}  // namespace troupe::data

@@ -1,0 +1,13 @@
+find_package(tomlplusplus REQUIRED)
+
+troupe_library(settings
+  SOURCES
+    settings.cpp
+    settings_help.cpp
+    settings_request.cpp
+    settings_resolve.cpp
+    settings_table.cpp
+    settings_toml.cpp
+    settings_value.cpp
+  PUBLIC troupe_core troupe_data
+  PRIVATE tomlplusplus::tomlplusplus)

@@ -1,0 +1,109 @@
+#include "training/settings.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/error.h"
+#include "training/settings_table.h"
+#include "training/settings_toml.h"
+
+namespace troupe::training {
+
+compute::ModelConfig model_config(const Settings& settings) {
+  const ModelSettings& model = settings.model;
+  return {.name = model.name,
+          .layers = model.layers,
+          .width = model.width,
+          .heads = model.heads,
+          .kv_heads = model.kv_heads,
+          .ffn = model.ffn,
+          .vocab = model.vocab,
+          .context = model.context,
+          .dropout = static_cast<float>(model.dropout)};
+}
+
+compute::Schedule schedule(const Settings& settings) {
+  const OptimizerSettings& optimizer = settings.optimizer;
+  return {.kind = optimizer.schedule,
+          .lr = optimizer.lr,
+          .min_lr = optimizer.min_lr,
+          .warmup_steps = optimizer.warmup_steps,
+          .decay_steps = optimizer.decay_steps,
+          .total_steps = settings.train.steps};
+}
+
+compute::DeviceOptions device_options(const Settings& settings) {
+  return {.choice = settings.run.device,
+          .threads = static_cast<int>(settings.run.threads),
+          .share_gpu = settings.run.share_gpu,
+          .timeout_s = settings.parallel.timeout_s};
+}
+
+compute::LearnerOptions learner_options(const Settings& settings, DType precision) {
+  const OptimizerSettings& optimizer = settings.optimizer;
+  return {.model = model_config(settings),
+          .precision = precision,
+          .seed = static_cast<std::uint64_t>(settings.run.seed),
+          .optimizer = {.beta1 = static_cast<float>(optimizer.beta1),
+                        .beta2 = static_cast<float>(optimizer.beta2),
+                        .eps = static_cast<float>(optimizer.eps),
+                        .weight_decay = static_cast<float>(optimizer.weight_decay),
+                        .clip = static_cast<float>(optimizer.clip)},
+          .sharding = settings.parallel.shard,
+          .recompute = settings.train.recompute};
+}
+
+std::string to_toml(const Settings& settings) {
+  std::string text;
+  std::string_view section;
+  for (const Setting& setting : settings_table()) {
+    if (setting.section() != section) {
+      section = setting.section();
+      text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section);
+    }
+    text += fmt::format("{} = {}\n", setting.key(), to_toml(setting.field.get(settings)));
+  }
+  return text;
+}
+
+Settings from_toml(std::string_view text, const std::string& source) {
+  const Assignments read = read_toml(text, source);
+  refuse_if_any(read.problems);
+  Settings settings;
+  for (const auto& [name, value] : read.values) find_setting(name).field.set(settings, value);
+  return settings;
+}
+
+std::vector<SettingChange> compare(const Settings& before, const Settings& now) {
+  std::vector<SettingChange> changes;
+  for (const Setting& setting : settings_table()) {
+    if (setting.on_resume == OnResume::kIgnored || setting.on_resume == OnResume::kByContent) {
+      continue;
+    }
+    const Value old_value = setting.field.get(before);
+    const Value new_value = setting.field.get(now);
+    if (old_value == new_value) continue;
+    changes.push_back(
+        {std::string(setting.name),
+         fmt::format("{}: {} -> {}", setting.name, to_toml(old_value), to_toml(new_value)),
+         setting.on_resume != OnResume::kRefused});
+  }
+  return changes;
+}
+
+std::vector<std::string> check_resume(const Settings& before, const Settings& now) {
+  std::vector<std::string> accepted;
+  std::vector<std::string> refused;
+  for (const SettingChange& change : compare(before, now)) {
+    (change.accepted ? accepted : refused).push_back(change.description);
+  }
+  if (!refused.empty()) {
+    throw InputError(
+        fmt::format("the checkpoint was trained with other settings, which cannot change:\n  {}\n"
+                    "Leave them out to go on, or start a new run in another run.dir.",
+                    fmt::join(refused, "\n  ")));
+  }
+  return accepted;
+}
+
+}  // namespace troupe::training

@@ -1,0 +1,29 @@
+// Settings as TOML. This is the one place that includes the TOML library.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "training/settings_value.h"
+
+namespace troupe::training {
+
+/// Values by the name of their setting, and what was wrong with the others.
+struct Assignments {
+  std::map<std::string, Value, std::less<>> values;
+  std::vector<std::string> problems;
+};
+
+/// Each problem starts with `source` and its line.
+Assignments read_toml(std::string_view text, const std::string& source);
+
+/// The strings in `text`, if it is a TOML string or an array of them.
+std::optional<std::vector<std::string>> read_toml_strings(std::string_view text);
+
+/// The value as it stands after the "=".
+std::string to_toml(const Value& value);
+
+}  // namespace troupe::training
