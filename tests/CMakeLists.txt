@@ -2,3 +2,4 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(core)
+add_subdirectory(data)
