@@ -1,0 +1,98 @@
+"""Runs troupe or one PyTorch configuration as a process, and measures both in the same way."""
+
+import json
+import math
+import os
+import random
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.shapes import Shape
+
+ROOT = Path(__file__).resolve().parents[1]
+# What "tuned" adds to stock PyTorch: glibc keeps freed memory, on huge pages.
+TUNING = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "17179869184",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+VARIANTS = ("bf16-compiled", "bf16-eager", "fp32-compiled", "fp32-eager")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    tokens_per_s: float
+    peak_mib: float
+    first_step_s: float
+
+
+def measure(command: list[str], tuning: dict[str, str], metrics: Path, shape: Shape) -> Measurement:
+    """`command` writes a line with `loss` and `step_ms` to `metrics` after each step."""
+    environment = {k: v for k, v in os.environ.items() if k not in TUNING} | tuning
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log)
+        while not (metrics.exists() and metrics.stat().st_size):
+            if os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                break
+            time.sleep(0.005)
+        first_step_s = time.perf_counter() - start
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode != 0:
+            log.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
+
+    steps = [json.loads(line) for line in metrics.read_text().splitlines()]
+    if len(steps) != shape.steps or not all(math.isfinite(step["loss"]) for step in steps):
+        sys.exit(f"{' '.join(command)} did not take {shape.steps} steps with a finite loss")
+    rate = shape.tokens_per_s([step["step_ms"] for step in steps])
+    return Measurement(rate, usage.ru_maxrss / 1024, first_step_s)
+
+
+def write_random_shard(path: Path, shape: Shape) -> None:
+    count = shape.steps * shape.batch * shape.length + 1
+    tokens = random.Random(0).choices(range(shape.vocab), k=count)
+    path.write_bytes(struct.pack(f"<3i1012x{count}H", 20240520, 1, count, *tokens))
+
+
+def run_troupe(program: Path, shape: Shape, threads: int, settings: list[str]) -> Measurement:
+    with tempfile.TemporaryDirectory(prefix="troupe-benchmark-") as name:
+        folder = Path(name)
+        write_random_shard(folder / "tokens.bin", shape)
+        values = {
+            "run.dir": folder / "run",
+            "run.device": "cpu",
+            "run.threads": threads,
+            "model.layers": shape.layers,
+            "model.width": shape.width,
+            "model.heads": shape.heads,
+            "model.vocab": shape.vocab,
+            "model.context": shape.context,
+            "data.train": folder / "tokens.bin",
+            "train.steps": shape.steps,
+            "train.batch_size": shape.batch,
+            "train.seq_len": shape.length,
+            "optimizer.lr": 1e-4,
+            "optimizer.schedule": "constant",
+        }
+        command = [str(program), "train", *(f"{k}={v}" for k, v in values.items()), *settings]
+        return measure(command, {}, folder / "run/metrics.jsonl", shape)
+
+
+def run_pytorch(name: str, shape: Shape, threads: int, variant: str, tuned: bool) -> Measurement:
+    precision, mode = variant.split("-")
+    with tempfile.TemporaryDirectory(prefix="troupe-benchmark-") as folder:
+        metrics = Path(folder) / "metrics.jsonl"
+        command = [
+            *(sys.executable, "-m", "benchmarks.pytorch_peer", f"--shape={name}"),
+            *(f"--precision={precision}", f"--threads={threads}", f"--metrics={metrics}"),
+            f"--timed-steps={shape.timed_steps}",
+            *(["--compile"] if mode == "compiled" else []),
+        ]
+        return measure(command, TUNING if tuned else {}, metrics, shape)

@@ -1,0 +1,90 @@
+"""Trains the reference GPT-2 in one PyTorch configuration, and prints its speed as JSON.
+
+Run it from the root: python -m benchmarks.pytorch_peer --shape tiny --precision bf16 --compile
+"""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from benchmarks.shapes import SHAPES, Shape
+from tests.reference.gpt2 import AdamWSettings, ClippedAdamW, Gpt2, Sizes
+
+SHAPE_OPTIONS = ("batch", "length", "warmup_steps", "timed_steps")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", choices=SHAPES, default="tiny")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--micro-batch", type=int, help="sequences at a time; by default all")
+    for name in SHAPE_OPTIONS:
+        parser.add_argument("--" + name.replace("_", "-"), type=int, help="replaces the shape's")
+    parser.add_argument("--metrics", type=Path, default=os.devnull, help="gets a line per step")
+    return parser.parse_args()
+
+
+def train(shape: Shape, options: argparse.Namespace) -> Iterator[float]:
+    """Yields each step's loss, once the device has finished the step."""
+    device = torch.device(options.device)
+    sizes = Sizes(
+        shape.layers, shape.width, shape.heads, 4 * shape.width, shape.vocab, shape.context
+    )
+    with device:
+        model = Gpt2(sizes, padded_vocab=-(-shape.vocab // 64) * 64)
+        # Made in advance, so that PyTorch pays nothing for reading data.
+        batches = torch.randint(shape.vocab, (shape.steps, 2, shape.batch, shape.length))
+    optimizer = ClippedAdamW(model, AdamWSettings(lr=1e-4))
+    forward = torch.compile(model, dynamic=False) if options.compile else model
+    rows = options.micro_batch or shape.batch
+
+    for tokens, targets in batches:
+        total = torch.zeros((), device=device)
+        for part, part_targets in zip(tokens.split(rows), targets.split(rows), strict=True):
+            with torch.autocast(device.type, torch.bfloat16, enabled=options.precision == "bf16"):
+                loss = forward(part, part_targets) * (len(part) / shape.batch)
+            loss.backward()
+            total += loss.detach()
+        optimizer.step()
+        yield total.item()
+
+
+def main() -> None:
+    options = parse_arguments()
+    changes = {name: getattr(options, name) for name in SHAPE_OPTIONS}
+    shape = replace(SHAPES[options.shape], **{k: v for k, v in changes.items() if v is not None})
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    torch.manual_seed(0)
+
+    step_ms = []
+    with options.metrics.open("w", buffering=1) as metrics:
+        before = time.perf_counter()
+        for loss in train(shape, options):
+            now = time.perf_counter()
+            step_ms.append((now - before) * 1000)
+            before = now
+            print(json.dumps({"loss": loss, "step_ms": step_ms[-1]}), file=metrics)
+
+    report = {
+        "torch": torch.__version__,
+        "threads": torch.get_num_threads(),
+        "tokens_per_s": shape.tokens_per_s(step_ms),
+        "loss": loss,
+    }
+    if options.device.startswith("cuda"):
+        report["peak_device_bytes"] = torch.cuda.max_memory_allocated(options.device)
+    print(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main()
