@@ -1,0 +1,49 @@
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(hwy REQUIRED)
+# Debian's CMake package for oneDNN asks for OpenCL's headers, which the CPU engine does not need.
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+troupe_library(compute
+  SOURCES
+    arena.cpp
+    cpu/attention.cpp
+    cpu/cpu_backend.cpp
+    cpu/kernels.cpp
+    cpu/onednn_matmul.cpp
+    cpu/pages.cpp
+    cpu/team.cpp
+    device.cpp
+    device_batch.cpp
+    device_check.cpp
+    device_gpu.cpp
+    device_probes.cpp
+    initial_weights.cpp
+    learner.cpp
+    models/gpt2.cpp
+    models/model_config.cpp
+    ops/ops.cpp
+    optim/adamw.cpp
+    optim/schedule.cpp
+    parallel/cores.cpp
+    parallel/host_collectives.cpp
+    parallel/mpi_communicator.cpp
+    parallel/weight_store.cpp
+    parameter_group.cpp
+    tape.cpp
+  PUBLIC troupe_core
+  PRIVATE ${DNNL_LIBRARY} hwy::hwy MPI::MPI_CXX OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+# The kernels are built for AVX-512, AVX2 and a portable fallback. The other targets of Highway add
+# build time but no speed, or have vectors of no fixed size.
+set(unused_targets
+  HWY_SSE2 HWY_SSSE3 HWY_SSE4 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR
+  HWY_SVE HWY_SVE2 HWY_SVE_256 HWY_SVE2_128)
+if(hwy_VERSION VERSION_LESS 1.0.5)
+  list(REMOVE_ITEM unused_targets HWY_SSE2 HWY_AVX3_ZEN4 HWY_AVX3_SPR)
+endif()
+list(JOIN unused_targets "|" unused_targets)
+set_source_files_properties(cpu/attention.cpp cpu/kernels.cpp PROPERTIES
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused_targets})"
+  COMPILE_OPTIONS "-O3;-ffp-contract=fast;-fno-math-errno;-Wno-psabi")

@@ -85,4 +85,10 @@ class Backend {
   virtual void adamw(const AdamWArgs& args) = 0;
 };
 
+inline DeviceMemory allocate_zeros(Backend& backend, std::size_t bytes) {
+  DeviceMemory memory = backend.allocate(bytes);
+  backend.zero(memory.get(), bytes);
+  return memory;
+}
+
 }  // namespace troupe::compute

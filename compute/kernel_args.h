@@ -129,6 +129,7 @@ struct AttentionArgs {
   Segments key_segments;
   std::int64_t heads = 0;
   std::int64_t key_heads = 0;
+  /// Above 0.
   float scale = 1;
   /// Query i of n sees the first m - n + i + 1 of its segment's m keys.
   bool causal = false;

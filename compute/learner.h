@@ -10,17 +10,12 @@
 
 #include "compute/backend.h"
 #include "compute/models/model_config.h"
+#include "compute/parallel/sharding.h"
 #include "compute/parameter.h"
+#include "compute/watch.h"
 #include "core/batch.h"
 
 namespace troupe::compute {
-
-enum class Sharding : std::uint8_t {
-  /// Master weights and optimizer state are shared out.
-  kOptimizer,
-  /// So are working weights and gradients, except for the block that is running.
-  kFull,
-};
 
 struct LearnerOptions {
   ModelConfig model;
@@ -114,6 +109,10 @@ class Learner {
 
   /// This rank's share of the last step's gradient of the summed loss.
   [[nodiscard]] std::vector<StatePiece> gradients() const;
+  /// Shows every later op to `watcher`; an empty one ends that.
+  void watch(Watcher watcher);
+  /// The device memory that activations have needed so far.
+  [[nodiscard]] std::size_t arena_bytes() const;
 
  private:
   struct Parts;

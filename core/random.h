@@ -9,6 +9,16 @@
 
 namespace troupe {
 
+/// 32 random bits from the two halves of a key and an index.
+/// `Bits` is std::uint32_t or a SIMD vector of them.
+template <class Bits>
+TROUPE_PORTABLE Bits random_bits(Bits key_low, Bits key_high, Bits index) {
+  Bits x = index + key_low;
+  x = (x ^ (x >> 16U)) * Bits(0x7FEB352DU);
+  x = (x ^ (x >> 15U) ^ key_high) * Bits(0x846CA68BU);
+  return x ^ (x >> 16U);
+}
+
 /// Names one stream. Derive independent ones with `fork`.
 struct RandomKey {
   std::uint64_t state = 0;
@@ -28,13 +38,16 @@ struct RandomKey {
     return key;
   }
 
-  /// 32 random bits for `index`. `Bits` is std::uint32_t or a SIMD vector of them.
+  [[nodiscard]] TROUPE_PORTABLE std::uint32_t low() const {
+    return static_cast<std::uint32_t>(state);
+  }
+  [[nodiscard]] TROUPE_PORTABLE std::uint32_t high() const {
+    return static_cast<std::uint32_t>(state >> 32U);
+  }
+
   template <class Bits>
   [[nodiscard]] TROUPE_PORTABLE Bits bits(Bits index) const {
-    Bits x = index + Bits(static_cast<std::uint32_t>(state));
-    x = (x ^ (x >> 16)) * Bits(0x7FEB352DU);
-    x = (x ^ (x >> 15) ^ Bits(static_cast<std::uint32_t>(state >> 32U))) * Bits(0x846CA68BU);
-    return x ^ (x >> 16);
+    return random_bits(Bits(low()), Bits(high()), index);
   }
 };
 

@@ -1,0 +1,265 @@
+// Spreads each Backend call over the threads, and adds up their partial sums in a fixed order.
+#include "compute/cpu/cpu_backend.h"
+
+#include <fmt/format.h>
+
+#include <atomic>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "compute/cpu/kernels.h"
+#include "compute/cpu/onednn_matmul.h"
+#include "compute/cpu/team.h"
+#include "compute/parallel/host_collectives.h"
+
+namespace troupe::compute {
+namespace cpu {
+namespace {
+
+template <class Table>
+class PerType {
+ public:
+  explicit PerType(Table (*select)(DType))
+      : fp32_(select(DType::kFloat32)), bf16_(select(DType::kBfloat16)) {}
+
+  const Table& operator[](const Matrix& matrix) const {
+    return matrix.dtype == DType::kFloat32 ? fp32_ : bf16_;
+  }
+
+ private:
+  Table fp32_;
+  Table bf16_;
+};
+
+float* row_of(const Matrix& scratch, int part) {
+  return scratch.as<float>() + part * scratch.stride;
+}
+
+DeviceInfo describe(int threads) {
+  const bool native_bf16 = OneDnnMatmul::has_bf16();
+  return {.kind = "cpu",
+          .description = fmt::format("CPU, {} thread{}, {}{}", threads, threads == 1 ? "" : "s",
+                                     selected_instruction_set(), native_bf16 ? " with bf16" : ""),
+          .prefers_bf16 = native_bf16,
+          .supports_bf16 = true,
+          .is_host = true,
+          .logit_bytes = std::int64_t{64} << 20U,
+          .ample_tokens = std::max(1024, 128 * threads)};
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(Communicator& communicator, int threads)
+      : info_(describe(threads)),
+        team_(threads),
+        collectives_(make_host_collectives(communicator)),
+        partial_sums_(threads) {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  Collectives& collectives() override { return *collectives_; }
+
+  DeviceMemory allocate(std::size_t bytes) override { return map_pages(bytes); }
+  void upload(void* to, std::span<const std::byte> from) override {
+    std::memcpy(to, from.data(), from.size());
+  }
+  void download(std::span<std::byte> to, const void* from) override { download_settled(to, from); }
+  void download_settled(std::span<std::byte> to, const void* from) override {
+    std::memcpy(to.data(), from, to.size());
+  }
+
+  void run_repeatable(std::span<const std::int64_t> /*key*/,
+                      const std::function<void()>& work) override {
+    work();
+  }
+
+  void zero(void* to, std::size_t bytes) override {
+    team_.split_elements(static_cast<std::int64_t>(bytes), [&](int /*part*/, Range part) {
+      std::memset(static_cast<std::byte*>(to) + part.begin, 0, part.size());
+    });
+  }
+
+  void convert(const Matrix& from, const Matrix& to) override {
+    team_.split_elements(from.size(), [&](int /*part*/, Range part) {
+      const Matrix in = from.slice_cols(part.begin, part.size());
+      const Matrix out = to.slice_cols(part.begin, part.size());
+      if (from.dtype == to.dtype) {
+        std::memcpy(out.data, in.data, part.size() * size_of(to.dtype));
+      } else {
+        (to.dtype == DType::kFloat32 ? kernels_[from].widen : kernels_[to].narrow)(in, out, {0, 1});
+      }
+    });
+  }
+
+  void add(const Matrix& a, const Matrix& b, const Matrix& out) override {
+    team_.split_elements(a.size(),
+                         [&](int /*part*/, Range part) { kernels_[a].add(a, b, out, part); });
+  }
+
+  void sum_rows(const Matrix& in, const GradientSum& out) override {
+    const Matrix partials = team_.scratch(in.cols * sizeof(float));
+    team_.split(in.rows, in.size(), [&](int part, Range rows) {
+      kernels_[in].sum_rows(in, rows, row_of(partials, part));
+    });
+    combine(partials, out);
+  }
+
+  void sum(const SumArgs& args) override {
+    team_.split_elements(args.count, [&](int part, Range range) {
+      partial_sums_[part] = kernels_[{}].sum(args, range);
+    });
+    *args.total += std::accumulate(partial_sums_.begin(), partial_sums_.end(), 0.0);
+  }
+
+  void matmul(const MatmulArgs& args) override {
+    const bool widen = args.a.dtype == DType::kBfloat16 && !info_.prefers_bf16;
+    if (!widen && args.scale == nullptr) return matmul_.run(args);
+
+    const Matrix product = fp32_like(args.out, product_);
+    matmul_.run({.a = widen ? widened(args.a, wide_a_) : args.a,
+                 .b = widen ? widened(args.b, wide_b_) : args.b,
+                 .out = product,
+                 .transpose_a = args.transpose_a,
+                 .transpose_b = args.transpose_b});
+    team_.split_rows(product,
+                     [&](Range rows) { kernels_[args.out].finish_matmul(args, product, rows); });
+  }
+
+  void embedding(const EmbeddingArgs& args) override {
+    team_.split_rows(args.out, [&](Range rows) { kernels_[args.out].embedding(args, rows); });
+  }
+
+  void embedding_backward(const EmbeddingBackwardArgs& args) override {
+    team_.split_rows(args.d_out,
+                     [&](Range rows) { kernels_[args.d_out].embedding_backward(args, rows); });
+  }
+
+  void add_norm(const AddNormArgs& args) override {
+    team_.split_rows(args.out, [&](Range rows) { kernels_[args.out].add_norm(args, rows); });
+  }
+
+  void add_norm_backward(const AddNormBackwardArgs& args) override {
+    const std::int64_t padded = round_up(args.sum.cols, 16);
+    const Matrix gains = team_.scratch(2 * padded * sizeof(float));
+    const Matrix biases = gains.slice_cols(padded, padded);
+    team_.split(args.sum.rows, args.sum.size(), [&](int part, Range rows) {
+      kernels_[args.sum].add_norm_backward(args, rows, row_of(gains, part), row_of(biases, part));
+    });
+    combine(gains, args.d_gain);
+    combine(biases, args.d_bias);
+  }
+
+  void activation(const ActivationArgs& args) override {
+    team_.split_elements(args.in.size(), [&](int /*part*/, Range part) {
+      kernels_[args.in].activation(args, part);
+    });
+  }
+
+  void activation_backward(const ActivationBackwardArgs& args) override {
+    team_.split_elements(args.in.size(), [&](int /*part*/, Range part) {
+      kernels_[args.in].activation_backward(args, part);
+    });
+  }
+
+  void attention(const AttentionArgs& args) override {
+    for_attention_tasks(args, false, [&](AttentionTask task, std::byte* scratch) {
+      attention_[args.q].forward(args, task, scratch);
+    });
+  }
+
+  void attention_backward(const AttentionBackwardArgs& args) override {
+    for (std::int64_t r = 0; r < args.d_bias.rows; ++r) {
+      std::memset(args.d_bias.slice_rows(r, 1).data, 0, args.d_bias.cols * sizeof(float));
+    }
+    for_attention_tasks(args.forward, static_cast<bool>(args.d_bias),
+                        [&](AttentionTask task, std::byte* scratch) {
+                          attention_[args.d_out].backward(args, task, scratch);
+                        });
+  }
+
+  void cross_entropy(const CrossEntropyArgs& args) override {
+    const Matrix scratch = team_.scratch(args.classes * sizeof(float));
+    team_.split(args.logits.rows, args.logits.size(), [&](int part, Range rows) {
+      kernels_[args.logits].cross_entropy(args, rows, row_of(scratch, part));
+    });
+  }
+
+  void plan_update(const StepTotals* totals, const AdamWSettings& settings,
+                   UpdatePlan* plan) override {
+    compute::plan_update(*totals, settings, *plan);
+  }
+
+  void adamw(const AdamWArgs& args) override {
+    if (args.plan->skip != 0) return;
+    std::atomic<bool> finite = true;
+    team_.split_elements(args.count, [&](int /*part*/, Range part) {
+      if (!kernels_[args.rounded].adamw(args, part)) finite = false;
+    });
+    if (!finite) args.plan->wrote_non_finite = 1;
+  }
+
+ private:
+  /// Adds up the first columns of the threads' rows.
+  void combine(const Matrix& partials, const GradientSum& out) const {
+    const Range all{0, out.values.cols};
+    if (!out.accumulate) std::memset(out.values.data, 0, all.size() * sizeof(float));
+    for (std::int64_t part = 0; part < partials.rows; ++part) {
+      kernels_[partials].add(out.values, partials.slice_rows(part, 1), out.values, all);
+    }
+  }
+
+  static Matrix fp32_like(const Matrix& matrix, Scratch& memory) {
+    return Matrix::dense(memory.reserve(matrix.size() * sizeof(float)), DType::kFloat32,
+                         matrix.rows, matrix.cols);
+  }
+
+  Matrix widened(const Matrix& matrix, Scratch& memory) const {
+    const Matrix wide = fp32_like(matrix, memory);
+    team_.split_rows(matrix, [&](Range rows) { kernels_[matrix].widen(matrix, wide, rows); });
+    return wide;
+  }
+
+  /// With `segments_in_order`, one thread takes a key head through all segments.
+  template <class Body>
+  void for_attention_tasks(const AttentionArgs& args, bool segments_in_order, const Body& body) {
+    const Matrix scratch = team_.scratch(attention_[args.q].scratch_bytes(args));
+    const Segments& segments = args.query_segments;
+    const std::int64_t tasks = segments.count * args.key_heads;
+    const auto run = [&](int thread, std::int64_t task) {
+      body({task / args.key_heads, task % args.key_heads},
+           scratch.slice_rows(thread, 1).as<std::byte>());
+    };
+    if (segments_in_order) {
+      team_.share_tasks(args.key_heads, [&](int thread, std::int64_t head) {
+        for (std::int64_t task = head; task < tasks; task += args.key_heads) run(thread, task);
+      });
+    } else if (segments.count * segments.longest == args.q.rows) {
+      team_.split(tasks, args.q.rows * args.k.cols * args.key_segments.longest,
+                  [&](int part, Range range) {
+                    for (std::int64_t task = range.begin; task < range.end; ++task) run(part, task);
+                  });
+    } else {
+      team_.share_tasks(tasks, run);
+    }
+  }
+
+  DeviceInfo info_;
+  Team team_;
+  std::unique_ptr<Collectives> collectives_;
+  PerType<Kernels> kernels_{select_kernels};
+  PerType<AttentionKernels> attention_{select_attention_kernels};
+  OneDnnMatmul matmul_;
+  std::vector<double> partial_sums_;
+  Scratch wide_a_;
+  Scratch wide_b_;
+  Scratch product_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(Communicator& communicator, int threads) {
+  return std::make_unique<cpu::CpuBackend>(communicator, threads);
+}
+
+}  // namespace troupe::compute

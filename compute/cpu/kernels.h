@@ -1,0 +1,58 @@
+// The SIMD kernels. Each does one thread's part of a Backend call.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "compute/kernel_args.h"
+#include "core/shape.h"
+
+namespace troupe::compute::cpu {
+
+/// The kernels for one instruction set and one element type. `rows` and `part` say which rows or
+/// elements are this thread's. Scratch memory is the thread's own, aligned to 64 bytes.
+struct Kernels {
+  /// Between this type and fp32.
+  void (*widen)(const Matrix& from, const Matrix& to, Range rows);
+  void (*narrow)(const Matrix& from, const Matrix& to, Range rows);
+  void (*add)(const Matrix& a, const Matrix& b, const Matrix& out, Range part);
+  /// `args.out` from the plain fp32 `product`.
+  void (*finish_matmul)(const MatmulArgs& args, const Matrix& product, Range rows);
+  /// Overwrites `sums`.
+  void (*sum_rows)(const Matrix& in, Range rows, float* sums);
+  double (*sum)(const SumArgs& args, Range part);
+
+  void (*embedding)(const EmbeddingArgs& args, Range rows);
+  /// Does the table rows whose first entry in `indices.order` lies in `part`.
+  void (*embedding_backward)(const EmbeddingBackwardArgs& args, Range part);
+  void (*add_norm)(const AddNormArgs& args, Range rows);
+  /// Overwrites `d_gain` and `d_bias` with the sums over `rows`, and leaves those of `args` alone.
+  void (*add_norm_backward)(const AddNormBackwardArgs& args, Range rows, float* d_gain,
+                            float* d_bias);
+  void (*activation)(const ActivationArgs& args, Range part);
+  void (*activation_backward)(const ActivationBackwardArgs& args, Range part);
+  /// `scratch` holds one fp32 row.
+  void (*cross_entropy)(const CrossEntropyArgs& args, Range rows, float* scratch);
+  /// The type is that of `args.rounded`. Returns whether all results are finite.
+  bool (*adamw)(const AdamWArgs& args, Range part);
+};
+
+/// One segment, and the query heads that share one key head.
+struct AttentionTask {
+  std::int64_t segment = 0;
+  std::int64_t key_head = 0;
+};
+
+struct AttentionKernels {
+  std::size_t (*scratch_bytes)(const AttentionArgs& args);
+  void (*forward)(const AttentionArgs& args, AttentionTask task, std::byte* scratch);
+  /// Adds to `args.d_bias`.
+  void (*backward)(const AttentionBackwardArgs& args, AttentionTask task, std::byte* scratch);
+};
+
+// These choose the best instruction set that this processor has.
+Kernels select_kernels(DType dtype);
+AttentionKernels select_attention_kernels(DType dtype);
+std::string selected_instruction_set();
+
+}  // namespace troupe::compute::cpu

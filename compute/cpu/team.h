@@ -1,0 +1,61 @@
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "compute/cpu/pages.h"
+#include "core/shape.h"
+
+namespace troupe::compute::cpu {
+
+/// The threads of a back end. Work is cut the same way on every call, so that sums repeat and a
+/// thread finds the rows that it last wrote in its own cache.
+class Team {
+ public:
+  /// Makes `threads` the size of the calling thread's OpenMP team, for oneDNN too.
+  explicit Team(int threads);
+
+  [[nodiscard]] int size() const { return size_; }
+
+  /// Calls `body(part, range)` for each of `size()` even parts of `count` items, even empty ones.
+  /// `cost` is the number of elements in all; little work stays on the calling thread.
+  template <class Body>
+  void split(std::int64_t count, std::int64_t cost, const Body& body) const {
+    constexpr std::int64_t kWorthWaking = 8192;
+#pragma omp parallel for schedule(static) if (cost >= kWorthWaking)
+    for (int part = 0; part < size_; ++part) body(part, even_part(count, size_, part));
+  }
+
+  /// Calls `body(range)` for parts of a matrix's rows.
+  template <class Body>
+  void split_rows(const Matrix& matrix, const Body& body) const {
+    split(matrix.rows, matrix.size(), [&](int /*part*/, Range rows) { body(rows); });
+  }
+
+  /// Calls `body(part, range)` for parts of `count` elements that share no cache line.
+  template <class Body>
+  void split_elements(std::int64_t count, const Body& body) const {
+    constexpr std::int64_t kLine = 64;
+    split(ceil_div(count, kLine), count, [&](int part, Range lines) {
+      body(part, Range{std::min(lines.begin * kLine, count), std::min(lines.end * kLine, count)});
+    });
+  }
+
+  /// Calls `body(thread, task)` for each task, on whichever thread is free.
+  template <class Body>
+  void share_tasks(std::int64_t count, const Body& body) const {
+#pragma omp parallel for schedule(dynamic)
+    for (std::int64_t task = 0; task < count; ++task) body(omp_get_thread_num(), task);
+  }
+
+  /// One fp32 row of at least `bytes` for each part, valid until the next call.
+  Matrix scratch(std::size_t bytes);
+
+ private:
+  int size_;
+  Scratch scratch_;
+};
+
+}  // namespace troupe::compute::cpu

@@ -1,0 +1,136 @@
+#include "compute/parallel/weight_store.h"
+
+#include <algorithm>
+
+namespace troupe::compute {
+namespace {
+
+Matrix part(const Matrix& row, const Range& range) {
+  return Matrix::dense(row.slice_cols(range.begin, range.size()).data, row.dtype, 1, range.size());
+}
+
+Matrix view_of(const Parameter& parameter, const Matrix& group) {
+  const ParameterSpec& spec = parameter.spec;
+  void* data = group.slice_cols(parameter.offset, 0).data;
+  return spec.is_matrix() ? Matrix::dense(data, group.dtype, spec.padded_rows(), spec.row_size())
+                          : Matrix::dense(data, group.dtype, 1, spec.rows());
+}
+
+}  // namespace
+
+WeightStore::WeightStore(Backend& backend, Arena& arena, const ParameterLayout& layout,
+                         DType precision, Sharding sharding)
+    : backend_(backend),
+      arena_(arena),
+      layout_(layout),
+      precision_(precision),
+      fully_sharded_(sharding == Sharding::kFull) {
+  for (const ParameterGroup& group : layout.groups()) {
+    Held& held = held_.emplace_back();
+    held.share = group.share(backend.collectives().rank());
+    held.written.resize(group.parameters().size());
+    if (fully_sharded_) {
+      held.master = keep(DType::kFloat32, held.share.size());
+      held.gradient_share = keep(DType::kFloat32, held.share.size());
+      continue;
+    }
+    held.weights = keep(precision, group.size());
+    held.gradients = keep(DType::kFloat32, group.size());
+    held.master = precision == DType::kFloat32 ? part(held.weights, held.share)
+                                               : keep(DType::kFloat32, held.share.size());
+    held.gradient_share = part(held.gradients, held.share);
+  }
+}
+
+Buffer WeightStore::keep(DType dtype, std::int64_t size) {
+  Matrix row = Matrix::dense(nullptr, dtype, 1, size);
+  if (size > 0) row.data = memory_.emplace_back(allocate_zeros(backend_, row.bytes())).get();
+  return {row, nullptr};
+}
+
+void WeightStore::begin_gradients(bool first_of_step, bool last_of_step) {
+  first_of_step_ = first_of_step;
+  last_of_step_ = last_of_step;
+  for (Held& held : held_) held.written.assign(held.written.size(), !first_of_step);
+}
+
+Matrix WeightStore::weights(const Parameter& parameter) {
+  Held& held = held_[parameter.group];
+  if (!held.weights) {
+    const ParameterGroup& group = layout_.groups()[parameter.group];
+    held.weights = arena_.allocate(precision_, 1, group.size());
+    if (held.master) backend_.convert(held.master, part(held.weights, held.share));
+    backend_.collectives().all_gather(held.weights, group.cuts());
+    backend_.collectives().wait();
+  }
+  return view_of(parameter, held.weights);
+}
+
+void WeightStore::release(const ParameterGroup& group) {
+  if (fully_sharded_) held_[group.index()].weights = {};
+}
+
+GradientSum WeightStore::gradient(const Parameter& parameter) {
+  Held& held = held_[parameter.group];
+  if (!held.gradients) {
+    held.gradients = arena_.allocate(DType::kFloat32, 1, layout_.groups()[parameter.group].size());
+    backend_.zero(held.gradients.data, held.gradients.bytes());
+    held.written.assign(held.written.size(), true);
+  }
+  const bool accumulate = held.written[parameter.index];
+  held.written[parameter.index] = true;
+  return {view_of(parameter, held.gradients), accumulate};
+}
+
+void WeightStore::reduce(const ParameterGroup& group) {
+  for (const Parameter& parameter : group.parameters()) {
+    const GradientSum unused = gradient(parameter);
+    if (!unused.accumulate) backend_.zero(unused.values.data, unused.values.bytes());
+  }
+  if (!fully_sharded_ && !last_of_step_) return;
+  collect_reduced();
+  backend_.collectives().reduce_scatter(held_[group.index()].gradients.as<float>(), group.cuts());
+  if (fully_sharded_) reducing_ = group.index();
+}
+
+void WeightStore::collect_reduced() {
+  if (!reducing_) return;
+  Held& held = held_[*reducing_];
+  reducing_.reset();
+  backend_.collectives().wait();
+  if (held.gradient_share) {
+    const Matrix reduced = part(held.gradients, held.share);
+    if (first_of_step_) {
+      backend_.convert(reduced, held.gradient_share);
+    } else {
+      backend_.add(held.gradient_share, reduced, held.gradient_share);
+    }
+  }
+  held.gradients = {};
+}
+
+void WeightStore::end_gradients() {
+  collect_reduced();
+  backend_.collectives().wait();
+}
+
+Matrix WeightStore::master_share(const ParameterGroup& group) const {
+  return held_[group.index()].master;
+}
+
+Matrix WeightStore::gradient_share(const ParameterGroup& group) const {
+  return held_[group.index()].gradient_share;
+}
+
+Matrix WeightStore::rounded_share(const ParameterGroup& group) const {
+  const Held& held = held_[group.index()];
+  if (fully_sharded_ || precision_ == DType::kFloat32 || held.share.empty()) return {};
+  return part(held.weights, held.share);
+}
+
+void WeightStore::publish(const ParameterGroup& group) {
+  if (!fully_sharded_)
+    backend_.collectives().all_gather(held_[group.index()].weights, group.cuts());
+}
+
+}  // namespace troupe::compute

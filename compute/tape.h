@@ -1,0 +1,147 @@
+// Reverse-mode differentiation over coarse ops. An op runs its kernel and records its backward.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "compute/arena.h"
+#include "compute/parallel/weight_store.h"
+#include "compute/watch.h"
+
+namespace troupe::compute {
+
+/// Where the gradients of a tensor's users add up. Null when none is wanted.
+using GradientSlot = std::shared_ptr<Buffer>;
+
+/// An op's result. Its two parts are held apart, so that a backward function that needs only the
+/// slot does not keep the values alive.
+struct Tensor {
+  Buffer values;
+  GradientSlot gradient;
+};
+
+/// The stream between sublayers. `update` is the previous sublayer's output, not yet added to
+/// `sum`: deferring the addition lets it share one pass over memory with the next norm.
+struct Residual {
+  /// Absent before the first block.
+  Tensor sum;
+  Tensor update;
+};
+
+struct TapeMode {
+  /// Off, nothing is recorded and nothing is kept.
+  bool gradients = false;
+  /// Null turns dropout off.
+  const DropoutSeed* dropout_seed = nullptr;
+  /// Blocks keep only their inputs, and run again in backward.
+  bool recompute = false;
+};
+
+class Tape {
+ public:
+  Tape(Backend& backend, Arena& arena, WeightStore& store)
+      : backend_(backend), arena_(arena), store_(store) {}
+
+  /// Starts a forward pass.
+  void begin(const TapeMode& mode);
+  /// Runs what was recorded, newest first, freeing each op's tensors as it goes.
+  void backward() { unwind_to(0); }
+
+  void set_watcher(Watcher watcher) { watcher_ = std::move(watcher); }
+  [[nodiscard]] bool is_watched() const { return static_cast<bool>(watcher_); }
+
+  // ---- For models
+
+  /// Returns `body()`, whose ops may use the parameters of `group`. The weights are released after
+  /// it, and the gradient is reduced once backward has passed the group's earliest use.
+  template <class Body>
+  auto use(const ParameterGroup& group, Body&& body) {
+    const ParameterGroup* outer = enter(group);
+    auto result = std::forward<Body>(body)();
+    leave(group, outer);
+    return result;
+  }
+
+  /// Like `use`, for `body(in)`, which may be copied and called again in backward.
+  template <class Body>
+  Residual block(const ParameterGroup& group, const Residual& in, const Body& body) {
+    return use(group, [&] {
+      if (!mode_.gradients || !mode_.recompute) return body(in);
+      const std::uint32_t first_site = next_site_;
+      mode_.gradients = false;
+      Residual out = body(in);
+      mode_.gradients = true;
+      out = {result(out.sum.values), result(out.update.values)};
+      record(
+          [this, in, body, first_site, d_sum = out.sum.gradient, d_update = out.update.gradient] {
+            const std::size_t depth = entries_.size();
+            next_site_ = first_site;
+            pass_on(body(in), d_sum, d_update);
+            unwind_to(depth);
+          });
+      return out;
+    });
+  }
+
+  // ---- For ops
+
+  Backend& backend() { return backend_; }
+  Arena& arena() { return arena_; }
+  [[nodiscard]] bool wants_gradients() const { return mode_.gradients; }
+
+  Matrix weights(const Parameter& parameter) { return store_.weights(parameter); }
+  GradientSum gradient(const Parameter& parameter) { return store_.gradient(parameter); }
+
+  /// The next dropout site of this pass; inactive if the mode has no dropout.
+  Dropout dropout(float rate);
+
+  Tensor result(Buffer values);
+
+  template <class Function>
+  void record(Function backward) {
+    if (mode_.gradients)
+      entries_.push_back(arena_.make_shared<EntryOf<Function>>(std::move(backward)));
+  }
+
+  void add_gradient(const GradientSlot& slot, Buffer gradient);
+  /// Empties the slot. The result is absent if no user of the tensor reached the loss.
+  static Buffer take_gradient(const GradientSlot& slot) { return std::exchange(*slot, {}); }
+
+  /// Every op calls this after its kernels, in both passes.
+  void report(std::string_view op, Pass pass, std::initializer_list<Matrix> inputs,
+              std::initializer_list<Matrix> outputs);
+
+ private:
+  struct Entry {
+    virtual ~Entry() = default;
+    virtual void run() = 0;
+  };
+
+  template <class Function>
+  struct EntryOf final : Entry {
+    explicit EntryOf(Function&& backward) : function(std::move(backward)) {}
+    void run() override { function(); }
+    Function function;
+  };
+
+  const ParameterGroup* enter(const ParameterGroup& group);
+  void leave(const ParameterGroup& group, const ParameterGroup* outer);
+  void pass_on(const Residual& to, const GradientSlot& d_sum, const GradientSlot& d_update);
+  void unwind_to(std::size_t depth);
+
+  Backend& backend_;
+  Arena& arena_;
+  WeightStore& store_;
+  TapeMode mode_;
+  Watcher watcher_;
+  std::vector<std::shared_ptr<Entry>> entries_;
+  /// The groups that this pass has used.
+  std::vector<const ParameterGroup*> used_;
+  const ParameterGroup* scope_ = nullptr;
+  std::uint32_t next_site_ = 0;
+};
+
+}  // namespace troupe::compute
