@@ -3,3 +3,4 @@ include(GoogleTest)
 
 add_subdirectory(core)
 add_subdirectory(data)
+add_subdirectory(compute)
