@@ -9,6 +9,7 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 
 add_subdirectory(core)
+add_subdirectory(checkpoint)
 add_subdirectory(data)
 add_subdirectory(compute)
 add_subdirectory(training)

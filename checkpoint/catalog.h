@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "checkpoint/retention.h"
@@ -21,6 +23,15 @@ std::vector<std::int64_t> list_steps(FileSystem& fs, const Path& run);
 
 /// The same with what retention needs, less those whose manifest is damaged or too new.
 std::vector<SavedStep> list_saved(FileSystem& fs, const Path& run);
+
+/// The text of TensorFlow's state file for a run with these steps, of which there must be one.
+std::string state_file_text(const std::vector<std::int64_t>& steps);
+
+/// The bundles that a folder's state file names, the latest last. None if it has no such file.
+std::vector<Path> read_state_file(FileSystem& fs, const Path& folder);
+
+/// The number that `name` spells after `prefix`, if it is in its shortest form and not negative.
+std::optional<std::int64_t> number_after(std::string_view prefix, std::string_view name);
 
 struct Location {
   Path folder;

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/file_system.h"
 
@@ -28,6 +29,32 @@ struct Metadata {
 /// Throws DamageError naming a file that is wrong or missing, InputError if the format is newer
 /// than this program, and IoError.
 Metadata read_metadata(FileSystem& fs, const Path& checkpoint);
+
+/// Writes those files, durably, into a folder that holds the finished bundle.
+void write_metadata(FileSystem& fs, const Path& checkpoint, const Metadata& metadata);
+
+/// The manifest alone, which is quick to read. Throws like `read_metadata`.
+struct Manifest {
+  /// Without settings or attachments.
+  Metadata metadata;
+  /// The files whose checksums it holds.
+  std::vector<std::string> files;
+};
+Manifest read_manifest(FileSystem& fs, const Path& checkpoint);
+
+/// Nothing if the manifest is missing, damaged or too new.
+std::optional<Manifest> read_manifest_if_valid(FileSystem& fs, const Path& checkpoint);
+
+/// Reads all of a checkpoint, throws what restoring it would, and returns its tensors' size.
+std::int64_t verify_checkpoint(FileSystem& fs, const Path& checkpoint, int cores);
+
+struct Rewind {
+  std::int64_t step = 0;
+  std::int64_t skip_batches = 0;
+};
+std::string encode_rewind(const Rewind& rewind);
+/// Throws DamageError.
+Rewind read_rewind(FileSystem& fs, const Path& file);
 
 /// The batches that a rewind asked to skip when the run resumes from this checkpoint; usually 0.
 /// Add them to the position in `data_state`. Later checkpoints then hold the sum, so they are

@@ -35,7 +35,7 @@ struct RunFolderOptions {
 };
 
 /// Rank 0 holds one for the life of the job. Operations block on the disk and throw IoError or
-/// ReplacedError; calling again after an IoError is safe. Make one call at a time, except to the
+/// ReplacedError, having lost nothing. Make one call at a time, except to the
 /// const members and `publish`.
 class RunFolder {
  public:
@@ -57,8 +57,8 @@ class RunFolder {
   void publish(const std::string& name, std::string_view contents, bool owner_only = false);
 
   /// Merges the shards of one attempt, given by rank, and durably commits them as `metadata.step`.
-  /// After a crash at any point a restart sees this checkpoint whole, or not at all. Committing a
-  /// step that this job has already committed changes nothing.
+  /// After a crash at any point a restart sees this checkpoint whole, or not at all. A step that
+  /// already has a checkpoint keeps it. If this throws, the attempt is spent: make another.
   void commit(std::span<const ShardReceipt> receipts, const Metadata& metadata,
               bool delete_old_dirs = true);
 

@@ -7,8 +7,11 @@ troupe_library(core
     error.cpp
     file_system.cpp
     file_system_posix.cpp
+    host_tensor.cpp
     printable.cpp
     shape.cpp
     suggest.cpp
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE ${ISAL_LIBRARY})
+
+add_subdirectory(proto)

@@ -24,8 +24,8 @@ class Descriptor {
  public:
   Descriptor(Path path, int flags, mode_t mode = 0)
       : path_(std::move(path)),
-        number_(static_cast<int>(
-            TEMP_FAILURE_RETRY(::open(path_.c_str(), flags | O_CLOEXEC, mode)))) {
+        number_(
+            static_cast<int>(TEMP_FAILURE_RETRY(::open(path_.c_str(), flags | O_CLOEXEC, mode)))) {
     if (number_ < 0) fail((flags & O_CREAT) != 0 ? "create" : "open", path_);
   }
   ~Descriptor() { ::close(number_); }
@@ -42,7 +42,7 @@ class Descriptor {
   }
 
   [[nodiscard]] std::int64_t size() const {
-    struct stat facts {};
+    struct stat facts{};
     if (::fstat(number_, &facts) != 0) fail("examine", path_);
     if (S_ISDIR(facts.st_mode)) fail("read", path_, EISDIR);
     return facts.st_size;
@@ -184,7 +184,7 @@ class PosixFileSystem final : public FileSystem {
   }
 
   std::optional<FileStatus> status(const Path& path) override {
-    struct stat facts {};
+    struct stat facts{};
     if (::lstat(path.c_str(), &facts) != 0) {
       if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
       fail("examine", path);

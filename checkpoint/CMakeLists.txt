@@ -1,0 +1,27 @@
+find_library(LEVELDB_LIBRARY leveldb REQUIRED)
+
+troupe_library(checkpoint
+  SOURCES
+    bundle/data_stream.cpp
+    bundle/index.cpp
+    bundle/merge.cpp
+    bundle/reader.cpp
+    bundle/slice.cpp
+    bundle/strings.cpp
+    bundle/thread_team.cpp
+    bundle/writer.cpp
+    catalog.cpp
+    copy_buffer.cpp
+    job_lock.cpp
+    metadata.cpp
+    object_graph.cpp
+    pins.cpp
+    removal.cpp
+    restore.cpp
+    retention.cpp
+    retry.cpp
+    run_folder.cpp
+    shard.cpp
+    state_graph.cpp
+  PUBLIC troupe_core
+  PRIVATE troupe_proto ${LEVELDB_LIBRARY})

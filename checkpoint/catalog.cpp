@@ -1,0 +1,145 @@
+#include "checkpoint/catalog.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "checkpoint/bundle/index.h"
+#include "checkpoint/metadata.h"
+#include "checkpoint/names.h"
+#include "checkpoint/pins.h"
+#include "checkpoint/text_proto.h"
+#include "core/error.h"
+#include "core/proto/tensorflow.pb.h"
+
+namespace troupe::checkpoint {
+namespace {
+
+Location at_prefix(FileSystem& fs, const Path& prefix) {
+  const Path folder = parent_of(prefix);
+  return {folder, prefix, prefix.filename() == kBundleName && exists(fs, folder / kManifestFile)};
+}
+
+Location at_step(const Path& run, std::int64_t step) {
+  const Path folder = checkpoint_folder(run, step);
+  return {folder, bundle_prefix(folder), true};
+}
+
+Location locate_in_folder(FileSystem& fs, const Path& folder) {
+  if (exists(fs, folder / kManifestFile)) return {folder, bundle_prefix(folder), true};
+  if (const auto steps = list_steps(fs, folder); !steps.empty()) {
+    return at_step(folder, steps.back());
+  }
+  const std::vector<Path> listed = read_state_file(fs, folder);
+  if (!listed.empty() && exists(fs, index_file(listed.back()))) return at_prefix(fs, listed.back());
+
+  std::vector<std::string> prefixes;
+  for (const Path name : fs.list(folder)) {
+    if (name.extension() == ".index") prefixes.push_back(folder / name.stem());
+  }
+  if (prefixes.size() == 1) return at_prefix(fs, prefixes.front());
+  if (prefixes.empty()) throw InputError(folder.string() + " holds no checkpoint");
+  throw InputError(fmt::format("{} holds several bundles; name one of {}", folder.string(),
+                               fmt::join(prefixes, ", ")));
+}
+
+Location locate_in_run(FileSystem& fs, const Path& run, const std::string& choice) {
+  if (choice == "best") {
+    const std::vector<std::int64_t> ranking = best_first(list_saved(fs, run));
+    if (!ranking.empty()) return at_step(run, ranking.front());
+    throw InputError(fmt::format("no checkpoint of {} has an evaluation loss, so none is the best",
+                                 run.string()));
+  }
+  const std::vector<std::int64_t> steps = list_steps(fs, run);
+  const auto step = number_after("", choice);
+  if (step && std::ranges::count(steps, *step) != 0) return at_step(run, *step);
+  if (steps.empty()) throw InputError(run.string() + " holds no checkpoint");
+  throw InputError(fmt::format("{} has no checkpoint '{}'; after @ comes best or one of {}",
+                               run.string(), choice, fmt::join(steps, ", ")));
+}
+
+}  // namespace
+
+std::optional<std::int64_t> number_after(std::string_view prefix, std::string_view name) {
+  if (!name.starts_with(prefix)) return std::nullopt;
+  name.remove_prefix(prefix.size());
+  std::int64_t number = 0;
+  std::from_chars(name.data(), name.data() + name.size(), number);
+  if (number < 0 || std::to_string(number) != name) return std::nullopt;
+  return number;
+}
+
+Path checkpoint_folder(const Path& run, std::int64_t step) {
+  return run / fmt::format("{}{}", kCheckpointPrefix, step);
+}
+
+Path bundle_prefix(const Path& checkpoint) { return checkpoint / kBundleName; }
+
+std::vector<std::int64_t> list_steps(FileSystem& fs, const Path& run) {
+  if (!is_directory(fs, run)) return {};
+  std::vector<std::int64_t> steps;
+  for (const std::string& name : fs.list(run)) {
+    const auto step = number_after(kCheckpointPrefix, name);
+    if (step && (exists(fs, run / name / kManifestFile) ||
+                 exists(fs, index_file(bundle_prefix(run / name))))) {
+      steps.push_back(*step);
+    }
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+std::vector<SavedStep> list_saved(FileSystem& fs, const Path& run) {
+  std::vector<SavedStep> saved;
+  for (const std::int64_t step : list_steps(fs, run)) {
+    const Path folder = checkpoint_folder(run, step);
+    if (const auto manifest = read_manifest_if_valid(fs, folder)) {
+      saved.push_back({step, manifest->metadata.eval_loss, is_pinned(fs, folder),
+                       exists(fs, folder / kDataStateFile)});
+    }
+  }
+  return saved;
+}
+
+std::string state_file_text(const std::vector<std::int64_t>& steps) {
+  proto::CheckpointState state;
+  for (const std::int64_t step : steps) {
+    state.set_model_checkpoint_path(bundle_prefix(checkpoint_folder("", step)).string());
+    state.add_all_model_checkpoint_paths(state.model_checkpoint_path());
+  }
+  return to_text(state);
+}
+
+std::vector<Path> read_state_file(FileSystem& fs, const Path& folder) {
+  constexpr std::int64_t kLargest = 16 << 20;  // T5X keeps a whole model under the same name.
+  const auto status = fs.status(folder / kStateFile);
+  proto::CheckpointState state;
+  if (!status || status->kind != FileKind::kFile || status->size > kLargest ||
+      !parse_text(read_file(fs, folder / kStateFile), state) ||
+      state.model_checkpoint_path().empty()) {
+    return {};
+  }
+  std::vector<Path> prefixes;
+  for (const std::string& path : state.all_model_checkpoint_paths()) {
+    if (path != state.model_checkpoint_path()) prefixes.push_back(folder / path);
+  }
+  prefixes.push_back(folder / state.model_checkpoint_path());
+  return prefixes;
+}
+
+Location locate(FileSystem& fs, const std::string& name) {
+  const Path path = name;
+  if (exists(fs, index_file(path))) return at_prefix(fs, path);
+  if (is_directory(fs, path)) return locate_in_folder(fs, path);
+  if (is_bundle_file(name) && exists(fs, index_file(Path(path).replace_extension()))) {
+    return at_prefix(fs, Path(path).replace_extension());
+  }
+  const std::size_t at = name.rfind('@');
+  if (at != std::string::npos && is_directory(fs, name.substr(0, at))) {
+    return locate_in_run(fs, name.substr(0, at), name.substr(at + 1));
+  }
+  throw InputError(fmt::format("there is no run, checkpoint or bundle called '{}'", name));
+}
+
+}  // namespace troupe::checkpoint

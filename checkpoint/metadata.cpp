@@ -1,0 +1,161 @@
+#include "checkpoint/metadata.h"
+
+#include <fmt/core.h>
+
+#include "checkpoint/bundle/reader.h"
+#include "checkpoint/names.h"
+#include "checkpoint/text_proto.h"
+#include "core/checksum.h"
+#include "core/error.h"
+#include "core/proto/checkpoint.pb.h"
+
+namespace troupe::checkpoint {
+namespace {
+
+constexpr int kFormatVersion = 1;
+
+[[noreturn]] void damaged(const Path& file, std::string_view why) {
+  throw DamageError(fmt::format("{} is damaged: {}", file.string(), why));
+}
+
+std::string read_required(FileSystem& fs, const Path& file) {
+  // If its folder is gone too, the checkpoint was removed or cannot be reached: no proof of damage.
+  if (!exists(fs, file) && exists(fs, parent_of(file))) damaged(file, "it is missing");
+  return read_file(fs, file);
+}
+
+// A sealed file is text whose last line holds the checksum of the rest, in every format version.
+std::string seal_line(std::string_view text) {
+  return fmt::format("# crc32c {:08x}\n", crc32c(text));
+}
+
+std::string sealed(const google::protobuf::Message& message) {
+  const std::string text = to_text(message);
+  return text + seal_line(text);
+}
+
+void read_sealed(FileSystem& fs, const Path& file, google::protobuf::Message& message) {
+  const std::string contents = read_required(fs, file);
+  const std::size_t seal_size = std::min(seal_line("").size(), contents.size());
+  const std::string text = contents.substr(0, contents.size() - seal_size);
+  if (text + seal_line(text) != contents) damaged(file, "its checksum is wrong");
+  if (!parse_text(text, message)) {
+    throw InputError(file.string() + " was written by a newer version of troupe");
+  }
+}
+
+proto::Manifest parse_manifest(FileSystem& fs, const Path& checkpoint) {
+  proto::Manifest manifest;
+  read_sealed(fs, checkpoint / kManifestFile, manifest);
+  if (manifest.format_version() > kFormatVersion) {
+    throw InputError(fmt::format("{} has format version {}, and this troupe reads only up to {}",
+                                 checkpoint.string(), manifest.format_version(), kFormatVersion));
+  }
+  return manifest;
+}
+
+Metadata metadata_of(const proto::Manifest& manifest) {
+  Metadata metadata{.step = manifest.step(),
+                    .update_count = manifest.update_count(),
+                    .data_state = manifest.data_state()};
+  if (manifest.has_eval_loss()) metadata.eval_loss = manifest.eval_loss();
+  return metadata;
+}
+
+std::string index_name() { return index_file(kBundleName); }
+
+}  // namespace
+
+void write_metadata(FileSystem& fs, const Path& checkpoint, const Metadata& metadata) {
+  proto::Manifest manifest;
+  manifest.set_format_version(kFormatVersion);
+  manifest.set_step(metadata.step);
+  manifest.set_update_count(metadata.update_count);
+  if (metadata.eval_loss) manifest.set_eval_loss(*metadata.eval_loss);
+  manifest.set_data_state(metadata.data_state);
+  const auto list = [&](std::string_view name, std::string_view contents) {
+    proto::Manifest::File& file = *manifest.add_files();
+    file.set_name(std::string(name));
+    file.set_size(std::ssize(contents));
+    file.set_crc32c(crc32c(contents));
+  };
+
+  list(index_name(), read_file(fs, checkpoint / index_name()));
+  list(kSettingsFile, metadata.settings);
+  write_file(fs, checkpoint / kSettingsFile, metadata.settings);
+  for (const auto& [name, contents] : metadata.attachments) {
+    list(name, contents);
+    write_file(fs, checkpoint / name, contents);
+  }
+  write_file(fs, checkpoint / kDataStateFile, metadata.data_state);
+  write_file(fs, checkpoint / kManifestFile, sealed(manifest));
+  fs.sync_directory(checkpoint);
+}
+
+Metadata read_metadata(FileSystem& fs, const Path& checkpoint) {
+  const proto::Manifest manifest = parse_manifest(fs, checkpoint);
+  Metadata metadata = metadata_of(manifest);
+  for (const auto& listed : manifest.files()) {
+    const Path file = checkpoint / listed.name();
+    if (Path(listed.name()).has_parent_path()) {
+      damaged(checkpoint / kManifestFile, "it lists a file outside the checkpoint");
+    }
+    std::string contents = read_required(fs, file);
+    if (std::ssize(contents) < listed.size()) damaged(file, "it is cut short");
+    if (crc32c(contents) != listed.crc32c()) damaged(file, "its checksum is wrong");
+    if (listed.name() == kSettingsFile) {
+      metadata.settings = std::move(contents);
+    } else if (listed.name() != index_name()) {
+      metadata.attachments[listed.name()] = std::move(contents);
+    }
+  }
+  const Path data_state = checkpoint / kDataStateFile;
+  if (exists(fs, data_state) && read_file(fs, data_state) != metadata.data_state) {
+    damaged(data_state, "it differs from the manifest's copy");
+  }
+  batches_to_skip(fs, checkpoint);
+  return metadata;
+}
+
+Manifest read_manifest(FileSystem& fs, const Path& checkpoint) {
+  const proto::Manifest stored = parse_manifest(fs, checkpoint);
+  Manifest manifest{metadata_of(stored)};
+  for (const auto& file : stored.files()) manifest.files.push_back(file.name());
+  return manifest;
+}
+
+std::optional<Manifest> read_manifest_if_valid(FileSystem& fs, const Path& checkpoint) {
+  try {
+    return read_manifest(fs, checkpoint);
+  } catch (const IoError&) {
+    if (is_directory(fs, checkpoint)) throw;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
+std::int64_t verify_checkpoint(FileSystem& fs, const Path& checkpoint, int cores) {
+  read_metadata(fs, checkpoint);
+  return BundleReader(fs, checkpoint / kBundleName).verify(cores);
+}
+
+std::string encode_rewind(const Rewind& rewind) {
+  proto::Rewind message;
+  message.set_step(rewind.step);
+  message.set_skip_batches(rewind.skip_batches);
+  return sealed(message);
+}
+
+Rewind read_rewind(FileSystem& fs, const Path& file) {
+  proto::Rewind message;
+  read_sealed(fs, file, message);
+  return {message.step(), message.skip_batches()};
+}
+
+std::int64_t batches_to_skip(FileSystem& fs, const Path& checkpoint) {
+  const Path file = checkpoint / kRewindFile;
+  return exists(fs, file) ? read_rewind(fs, file).skip_batches : 0;
+}
+
+}  // namespace troupe::checkpoint
