@@ -1,0 +1,137 @@
+#include "tests/compute/golden.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "tests/compute/golden_json.h"
+
+namespace troupe::compute::testing {
+namespace {
+
+Golden parse() {
+  const auto json = nlohmann::json::parse(kGoldenJson);
+  const auto& model = json["model"];
+  const auto& optimizer = json["optimizer"];
+  Golden result{.options = {.model = {.name = "gpt2",
+                                      .layers = model["layers"],
+                                      .width = model["width"],
+                                      .heads = model["heads"],
+                                      .ffn = model["ffn"],
+                                      .vocab = model["vocab"],
+                                      .context = model["context"]},
+                            .optimizer = {optimizer["beta1"], optimizer["beta2"], optimizer["eps"],
+                                          optimizer["weight_decay"], optimizer["clip"]}},
+                .learning_rate = optimizer["lr"],
+                .weights = json["weights"].get<Tensors>(),
+                .trace = {json["losses"].get<std::vector<double>>(),
+                          json["gradient_norms"].get<std::vector<double>>(),
+                          json["gradients"].get<Tensors>(), json["final_weights"].get<Tensors>()}};
+  for (const auto& batch : json["batches"]) {
+    batch["tokens"].get_to(result.tokens.emplace_back());
+    batch["targets"].get_to(result.targets.emplace_back());
+  }
+  return result;
+}
+
+std::string name_of(const StatePiece& piece) {
+  return piece.parameter->name + (piece.slot.empty() ? "" : "#" + piece.slot);
+}
+
+std::span<float> place_of(const StatePiece& piece, Tensors& values) {
+  std::vector<float>& whole = values[name_of(piece)];
+  whole.resize(element_count(piece.parameter->shape));
+  return std::span(whole).subspan(piece.rows.begin * piece.parameter->row_size(),
+                                  piece.bytes() / sizeof(float));
+}
+
+}  // namespace
+
+const Golden& golden() {
+  static const Golden parsed = parse();
+  return parsed;
+}
+
+Batch golden_batch(std::int64_t step, Range sequences) {
+  Batch batch{.first_token = sequences.begin * golden().options.model.context};
+  for (std::int64_t s = sequences.begin; s < sequences.end; ++s) {
+    for (int t = 0; t < golden().options.model.context; ++t) {
+      batch.tokens.push_back(golden().tokens[step - 1][s][t]);
+      batch.targets.push_back(golden().targets[step - 1][s][t]);
+      batch.positions.push_back(t);
+      batch.loss_weights.push_back(1);
+    }
+    batch.segment_offsets.push_back(static_cast<std::int32_t>(batch.token_count()));
+  }
+  return batch;
+}
+
+void write_state(Backend& backend, Learner& learner, const Tensors& values, std::int64_t updates) {
+  Tensors all = values;
+  for (const StatePiece& piece : learner.state())
+    backend.upload(piece.values, std::as_bytes(place_of(piece, all)));
+  learner.adopt_state(updates);
+}
+
+void read_pieces(Backend& backend, std::span<const StatePiece> pieces, Tensors& values) {
+  for (const StatePiece& piece : pieces)
+    backend.download(std::as_writable_bytes(place_of(piece, values)), piece.values);
+}
+
+Trace train(Backend& backend, Learner& learner, Range steps, std::int64_t micro_batch_size) {
+  const Collectives& ranks = backend.collectives();
+  const std::int64_t sequences = std::ssize(golden().tokens.front());
+  const Range mine = even_part(sequences, ranks.size(), ranks.rank());
+  const std::int64_t micro_batches = ceil_div(ceil_div(sequences, ranks.size()), micro_batch_size);
+  Trace trace;
+  for (std::int64_t step = steps.begin; step < steps.end; ++step) {
+    for (std::int64_t m = 0; m < micro_batches; ++m) {
+      const std::int64_t first = mine.begin + m * micro_batch_size;
+      learner.accumulate(golden_batch(step, {first, std::min(first + micro_batch_size, mine.end)}),
+                         {step, m == 0, m == micro_batches - 1});
+    }
+    learner.update(golden().learning_rate);
+    const StepResult result = learner.finish_step();
+    trace.losses.push_back(result.loss);
+    trace.gradient_norms.push_back(result.gradient_norm);
+    if (step != steps.begin) continue;
+    read_pieces(backend, learner.gradients(), trace.gradients);
+    for (auto& [name, values] : trace.gradients) {
+      for (float& value : values) value /= static_cast<float>(result.weight);
+    }
+  }
+  read_pieces(backend, learner.state(), trace.final_state);
+  return trace;
+}
+
+::testing::AssertionResult agree(const Tensors& got, const Tensors& expected, double tolerance) {
+  if (expected.empty()) return ::testing::AssertionFailure() << "there is nothing to compare";
+  for (const auto& [name, wanted] : expected) {
+    const std::vector<float>& values = got.at(name);
+    double error = 0;
+    double norm = 0;
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      error += std::pow(values.at(i) - wanted[i], 2);
+      norm += std::pow(wanted[i], 2);
+    }
+    if (!(std::sqrt(error) <= tolerance * std::sqrt(norm))) {
+      return ::testing::AssertionFailure() << name << " is off by " << std::sqrt(error / norm);
+    }
+  }
+  return ::testing::AssertionSuccess();
+}
+
+::testing::AssertionResult agree(const Trace& got, const Trace& expected, double tolerance) {
+  for (std::size_t i = 0; i < expected.losses.size(); ++i) {
+    for (const auto series : {&Trace::losses, &Trace::gradient_norms}) {
+      const double wanted = (expected.*series)[i];
+      if (std::abs((got.*series).at(i) - wanted) <= tolerance * wanted) continue;
+      return ::testing::AssertionFailure()
+             << "step " << i + 1 << " gave " << (got.*series)[i] << ", not " << wanted;
+    }
+  }
+  auto gradients = agree(got.gradients, expected.gradients, tolerance);
+  return gradients ? agree(got.final_state, expected.final_state, tolerance)
+                   : gradients << " in the gradient";
+}
+
+}  // namespace troupe::compute::testing
