@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <functional>
 #include <optional>
 
 #include "core/error.h"
@@ -29,20 +30,28 @@ TokenStream open_stream(FileSystem& fs, std::string_view setting,
   }
 }
 
-void check_lengths(const TokenStream& train, const std::optional<TokenStream>& eval,
-                   const DatasetOptions& options) {
-  if (train.size() <= options.seq_len) {
-    throw InputError(fmt::format(
-        "data.train: {} is too short: it has {} tokens{}, and one sequence of train.seq_len = {} "
-        "needs {}",
-        train.name(), train.size(), options.eval_fraction > 0 ? " after data.eval_fraction" : "",
-        options.seq_len, options.seq_len + 1));
+/// The number of tokens that `data.eval_fraction` takes from the end of `train`.
+std::int64_t held_out_count(const TokenStream& train, const DatasetOptions& options) {
+  if (!options.eval.empty()) return 0;
+  return std::llround(static_cast<double>(train.size()) * options.eval_fraction);
+}
+
+/// Calls `open_train` only for a fraction.
+std::optional<TokenStream> held_out_tokens(FileSystem& fs, const DatasetOptions& options,
+                                           const std::function<TokenStream()>& open_train) {
+  std::optional<TokenStream> eval;
+  if (!options.eval.empty()) {
+    eval = open_stream(fs, "data.eval", options.eval, options.vocab);
+  } else if (options.eval_fraction > 0) {
+    const TokenStream train = open_train();
+    eval = train.slice({train.size() - held_out_count(train, options), train.size()});
   }
   if (eval && eval->size() < 2) {
     throw InputError(fmt::format(
         "{}: {} is too short: it gives {} tokens to evaluate, and one target needs 2",
         options.eval.empty() ? "data.eval_fraction" : "data.eval", eval->name(), eval->size()));
   }
+  return eval;
 }
 
 }  // namespace
@@ -63,19 +72,24 @@ void check_same_data(const Fingerprint& before, const Fingerprint& now) {
       changes));
 }
 
+std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options) {
+  const auto eval = held_out_tokens(
+      fs, options, [&] { return open_stream(fs, "data.train", options.train, options.vocab); });
+  return eval ? ordered_windows(*eval, options.seq_len) : nullptr;
+}
+
 Dataset::Dataset(FileSystem& fs, const DatasetOptions& options) {
-  TokenStream train = open_stream(fs, "data.train", options.train, options.vocab);
-  std::optional<TokenStream> eval;
-  if (!options.eval.empty()) {
-    eval = open_stream(fs, "data.eval", options.eval, options.vocab);
-    train.check_same_format(*eval);
-  } else if (options.eval_fraction > 0) {
-    const std::int64_t cut =
-        train.size() - std::llround(static_cast<double>(train.size()) * options.eval_fraction);
-    eval = train.slice({cut, train.size()});
-    train = train.slice({0, cut});
+  const TokenStream whole = open_stream(fs, "data.train", options.train, options.vocab);
+  const TokenStream train = whole.slice({0, whole.size() - held_out_count(whole, options)});
+  if (train.size() <= options.seq_len) {
+    throw InputError(fmt::format(
+        "data.train: {} is too short: it has {} tokens{}, and one sequence of train.seq_len = {} "
+        "needs {}",
+        train.name(), train.size(), train.size() < whole.size() ? " after data.eval_fraction" : "",
+        options.seq_len, options.seq_len + 1));
   }
-  check_lengths(train, eval, options);
+  const auto eval = held_out_tokens(fs, options, [&] { return TokenStream(whole); });
+  if (eval) train.check_same_format(*eval);
 
   train_tokens_ = std::make_shared<TokenStream>(train);
   train_ = shuffled_windows(train, options.seq_len, options.seed);

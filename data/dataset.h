@@ -41,6 +41,9 @@ struct Fingerprint {
 /// The one change allowed is evaluation data for a run that had none.
 void check_same_data(const Fingerprint& before, const Fingerprint& now);
 
+/// The same as Dataset::eval, but it opens the training files only to take a fraction of them.
+std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options);
+
 class Dataset {
  public:
   /// Maps the files and reads little more than their headers.

@@ -9,5 +9,5 @@ troupe_library(settings
     settings_table.cpp
     settings_toml.cpp
     settings_value.cpp
-  PUBLIC troupe_core troupe_data
+  PUBLIC troupe_compute troupe_data
   PRIVATE tomlplusplus::tomlplusplus)

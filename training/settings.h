@@ -105,8 +105,8 @@ struct CheckpointSettings {
   /// How many of the newest checkpoints keep their train_ds files; 0 is all.
   std::int64_t keep_dataset = 0;
   bool delete_old_dirs = true;
-  /// The bound on each rank's copy buffer, in MiB.
-  std::int64_t buffer_mb = 2048;
+  /// The bound on each rank's copy buffer, in MiB; 0 leaves it to the device.
+  std::int64_t buffer_mb = 0;
 
   bool operator==(const CheckpointSettings&) const = default;
 };
@@ -119,8 +119,7 @@ struct ParallelSettings {
 };
 
 /// Once resolved, every value is in range and all that follows from a preset, the data or another
-/// setting is filled in. Only "auto" choices, `run.threads` and `train.micro_batch_size` are left
-/// to the machine.
+/// setting is filled in. Only "auto" choices and the sizes whose 0 says so are left to the machine.
 struct Settings {
   RunSettings run;
   ModelSettings model;

@@ -206,7 +206,8 @@ std::vector<Setting> checkpoint_section() {
       {"checkpoint.delete_old_dirs", field(kIn, &S::delete_old_dirs), kFlag, kAccepted,
        "Removes the workers' directories once their shards are merged."},
       {"checkpoint.buffer_mb", field(kIn, &S::buffer_mb), integer(0, 16777216), kPerLaunch,
-       "The most MiB of state that a rank copies so that training need not wait for a save."},
+       "The most MiB of state that a rank copies so that training need not wait for a save. "
+       "0 is 256 on a CPU and 4096 on a GPU."},
   };
 }
 

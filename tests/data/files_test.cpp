@@ -111,6 +111,16 @@ TEST_F(DataFiles, RefusesTooFewTokens) {
               HasSubstr("4 tokens after data.eval_fraction"));
 }
 
+TEST_F(DataFiles, HeldOutFilesOpenWithoutTheTrainingFiles) {
+  const std::string text = dir_.write("a.txt", "0123456789");
+  EXPECT_EQ(open_held_out(fs_, {.train = {"gone"}, .eval = {text}, .seq_len = 64})->example_count(),
+            1);
+  EXPECT_EQ(
+      open_held_out(fs_, {.train = {text}, .eval_fraction = 0.6, .seq_len = 2})->example_count(),
+      3);
+  EXPECT_EQ(open_held_out(fs_, {.train = {"gone"}, .seq_len = 2}), nullptr);
+}
+
 TEST_F(DataFiles, RefusesToMixKindsOfToken) {
   const std::string text = dir_.write("a.txt", "0123456789");
   const std::string shard = dir_.write("a.bin", token_shard<std::uint16_t>({1, 2, 3}));
