@@ -11,3 +11,15 @@ troupe_library(settings
     settings_value.cpp
   PUBLIC troupe_compute troupe_data
   PRIVATE tomlplusplus::tomlplusplus)
+
+troupe_library(training
+  SOURCES
+    assessment.cpp
+    data_state.cpp
+    evaluation.cpp
+    local_model.cpp
+    origins.cpp
+    run.cpp
+    together.cpp
+    trainer.cpp
+  PUBLIC troupe_settings troupe_checkpoint troupe_compute troupe_diagnostics)

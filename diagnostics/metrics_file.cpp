@@ -1,0 +1,71 @@
+#include "diagnostics/metrics_file.h"
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace troupe::diagnostics {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// JSON has no NaN, so a non-finite number becomes null.
+std::string line_for(const StepRecord& record) {
+  Json line;
+  line["step"] = record.step;
+  line["loss"] = record.loss;
+  line["lr"] = record.lr;
+  line["grad_norm"] = record.grad_norm;
+  line["step_ms"] = record.step_ms;
+  line["tokens_per_s"] = static_cast<double>(record.tokens) * 1000 / record.step_ms;
+  if (record.eval_loss) line["eval_loss"] = *record.eval_loss;
+  return line.dump() + '\n';
+}
+
+/// Where the last line of `text` starts.
+std::size_t last_line_start(std::string_view text) {
+  text.remove_suffix(1);
+  return text.rfind('\n') + 1;
+}
+
+}  // namespace
+
+MetricsFile::MetricsFile(FileSystem& fs, const Path& file)
+    : file_(fs.open_to_append(file)), whole_bytes_(fs.status(file).value_or(FileStatus{}).size) {}
+
+void MetricsFile::append(std::span<const StepRecord> records) {
+  for (const StepRecord& record : records) unwritten_ += line_for(record);
+  if (unwritten_.empty()) return;
+  if (torn_) file_->resize(whole_bytes_);
+  torn_ = true;
+  file_->append(unwritten_);
+  torn_ = false;
+  whole_bytes_ += std::ssize(unwritten_);
+  unwritten_.clear();
+}
+
+void MetricsFile::sync() {
+  append({});
+  file_->sync();
+}
+
+std::string rewind_metrics(std::string& metrics, std::int64_t step,
+                           std::optional<double> eval_loss) {
+  std::string_view kept = metrics;
+  Json last;
+  for (; !kept.empty(); kept = kept.substr(0, last_line_start(kept))) {
+    last = Json::parse(kept.substr(last_line_start(kept)), nullptr, /*allow_exceptions=*/false);
+    if (last.is_object() && last["step"].is_number_integer() && last["step"] <= step) break;
+  }
+  std::string undone = metrics.substr(kept.size());
+  metrics.resize(kept.size());
+  if (metrics.empty()) return undone;
+
+  if (eval_loss && last["step"] == step) {
+    last["eval_loss"] = *eval_loss;
+    metrics.replace(last_line_start(metrics), std::string::npos, last.dump());
+  }
+  if (!metrics.ends_with('\n')) metrics += '\n';
+  return undone;
+}
+
+}  // namespace troupe::diagnostics

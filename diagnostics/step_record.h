@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace troupe::diagnostics {
+
+struct StepRecord {
+  /// Counted from 1.
+  std::int64_t step = 0;
+  double loss = 0;
+  double lr = 0;
+  double grad_norm = 0;
+  /// The wall time since the step before, with every wait and evaluation in between.
+  double step_ms = 0;
+  std::int64_t tokens = 0;
+  std::optional<double> eval_loss;
+};
+
+}  // namespace troupe::diagnostics

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "data/dataset.h"
+
+namespace troupe::training {
+
+/// What a checkpoint remembers of the data.
+struct DataState {
+  /// The number of examples before the next batch.
+  std::int64_t position = 0;
+  data::Fingerprint fingerprint;
+
+  bool operator==(const DataState&) const = default;
+};
+
+/// Three lines: "position N", "train ..." and "eval ...".
+std::string to_text(const DataState& state);
+
+/// Throws DamageError that names `source`.
+DataState parse_data_state(const std::string& text, const std::string& source);
+
+}  // namespace troupe::training

@@ -1,0 +1,146 @@
+#include "training/local_model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "compute/device.h"
+#include "compute/parallel/cores.h"
+#include "diagnostics/log.h"
+#include "training/batch_split.h"
+#include "training/together.h"
+
+namespace troupe::training {
+namespace {
+
+bool on_all_ranks(compute::Communicator& communicator, bool holds_here) {
+  std::array<double, 1> dissent = {holds_here ? 0.0 : 1.0};
+  communicator.sum(dissent);
+  return dissent[0] == 0;
+}
+
+DType choose_precision(compute::Communicator& communicator, const compute::DeviceInfo& device,
+                       Precision wanted) {
+  if (wanted == Precision::kFp32) return DType::kFloat32;
+  if (wanted == Precision::kAuto) {
+    return on_all_ranks(communicator, device.prefers_bf16) ? DType::kBfloat16 : DType::kFloat32;
+  }
+  together(communicator, [&] {
+    if (device.supports_bf16) return;
+    throw InputError(
+        fmt::format("train.precision=bf16 cannot run on {}; use fp32 or auto", device.description));
+  });
+  return DType::kBfloat16;
+}
+
+std::int64_t choose_micro_batch_size(compute::Communicator& communicator,
+                                     const compute::DeviceInfo& device,
+                                     const TrainSettings& train) {
+  if (train.micro_batch_size > 0) return train.micro_batch_size;
+  const std::int64_t ample = std::max<std::int64_t>(1, device.ample_tokens / train.seq_len);
+  return std::stoll(communicator.broadcast(std::to_string(ample)));
+}
+
+checkpoint::StateLayout layout_of(const compute::Learner& learner, bool with_optimizer) {
+  checkpoint::StateLayout layout;
+  for (const compute::ParameterSpec* parameter : learner.parameters()) {
+    layout.variables.push_back({parameter->name, parameter->shape, parameter->aliases});
+  }
+  if (with_optimizer) layout.slots = compute::Learner::slot_names();
+  return layout;
+}
+
+std::vector<checkpoint::Piece> pieces_of(const compute::Learner& learner, bool with_optimizer) {
+  std::vector<checkpoint::Piece> pieces;
+  for (const compute::StatePiece& piece : learner.state()) {
+    if (!with_optimizer && !piece.slot.empty()) continue;
+    pieces.push_back({piece.parameter->name, piece.slot, piece.rows, piece.values});
+  }
+  return pieces;
+}
+
+std::int64_t parameter_count(const compute::Learner& learner) {
+  std::int64_t count = 0;
+  for (const auto* parameter : learner.parameters()) count += element_count(parameter->shape);
+  return count;
+}
+
+}  // namespace
+
+std::unique_ptr<compute::Backend> open_backend(compute::Communicator& communicator,
+                                               const Settings& settings) {
+  compute::DeviceOptions options = device_options(settings);
+  options.notify = [](const std::string& line) { diagnostics::log().warning(line); };
+  std::unique_ptr<compute::Backend> backend;
+  together(communicator, [&] { backend = compute::open_device(communicator, options); });
+  return backend;
+}
+
+LocalModel::LocalModel(compute::Communicator& communicator, compute::Backend& backend,
+                       const Settings& settings)
+    : communicator_(communicator), backend_(backend) {
+  const compute::RankPlace place = communicator.place();
+  const DType precision = choose_precision(communicator, backend.info(), settings.train.precision);
+  micro_batch_rows_ =
+      split_batch(settings.train.batch_size,
+                  choose_micro_batch_size(communicator, backend.info(), settings.train), place);
+  together(communicator, [&] {
+    learner_ = std::make_unique<compute::Learner>(backend, learner_options(settings, precision));
+  });
+  summary_ = fmt::format("{} with {} parameters, in {} on {} {} ({})", settings.model.name,
+                         fmt::group_digits(parameter_count(*learner_)),
+                         precision == DType::kBfloat16 ? "bf16" : "fp32", place.size,
+                         place.size == 1 ? "rank" : "ranks", backend.info().description);
+}
+
+std::int64_t LocalModel::state_bytes() const {
+  std::size_t bytes = 0;
+  for (const compute::StatePiece& piece : learner_->state()) bytes += piece.bytes();
+  return static_cast<std::int64_t>(bytes);
+}
+
+void LocalModel::load_state(FileSystem& fs, const Path& prefix, std::int64_t update_count) {
+  load(fs, prefix, /*with_optimizer=*/true);
+  learner_->adopt_state(update_count);
+}
+
+void LocalModel::load_weights(FileSystem& fs, const Path& prefix) {
+  load(fs, prefix, /*with_optimizer=*/false);
+  for (const compute::StatePiece& piece : learner_->state()) {
+    if (!piece.slot.empty()) backend_.zero(piece.values, piece.bytes());
+  }
+  learner_->adopt_state(0);
+}
+
+void LocalModel::load(FileSystem& fs, const Path& prefix, bool with_optimizer) {
+  checkpoint::RestoreRequest request{.prefix = prefix,
+                                     .layout = layout_of(*learner_, with_optimizer),
+                                     .pieces = pieces_of(*learner_, with_optimizer),
+                                     .threads = compute::available_threads(communicator_)};
+  if (!backend_.info().is_host) {
+    request.upload = [this](void* to, std::span<const std::byte> from) {
+      backend_.upload(to, from);
+    };
+  }
+  checkpoint::StateDiff difference;
+  together(communicator_, [&] { difference = checkpoint::restore_state(fs, request); });
+  if (difference.empty()) return;
+  diagnostics::log().warning(
+      fmt::format("{} differs from the model:\n{}", prefix.string(), difference.describe()));
+}
+
+checkpoint::ShardRequest LocalModel::describe_shard() const {
+  checkpoint::ShardRequest request{.rank = communicator_.place().rank,
+                                   .update_count = learner_->update_count(),
+                                   .layout = layout_of(*learner_, /*with_optimizer=*/true),
+                                   .pieces = pieces_of(*learner_, /*with_optimizer=*/true)};
+  if (!backend_.info().is_host) {
+    request.download = [&backend = backend_](std::span<std::byte> to, const void* from) {
+      backend.download_settled(to, from);
+    };
+  }
+  return request;
+}
+
+}  // namespace troupe::training

@@ -1,0 +1,163 @@
+#include "training/run.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+#include <utility>
+
+#include "checkpoint/catalog.h"
+#include "diagnostics/log.h"
+#include "training/origins.h"
+#include "training/together.h"
+
+namespace troupe::training {
+namespace {
+
+using diagnostics::log;
+
+constexpr const char* kConfigFileName = "config.toml";
+
+/// What is wrong with each checkpoint that was tried in vain, by step.
+using Damage = std::map<std::int64_t, std::string>;
+
+/// Returns the steps of the run's checkpoints, rising.
+std::vector<std::int64_t> take_folder(Run& run, compute::Communicator& communicator,
+                                      const Settings& given) {
+  std::istringstream listed(from_first_rank(communicator, [&] {
+    run.folder = std::make_unique<checkpoint::RunFolder>(
+        run.fs, given.run.dir,
+        checkpoint::RunFolderOptions{.patience = patience(given),
+                                     .notify = [](const std::string& line) { log().info(line); }});
+    return fmt::format("{}", fmt::join(checkpoint::list_steps(run.fs, given.run.dir), " "));
+  }));
+  std::vector<std::int64_t> steps;
+  for (std::int64_t step = 0; listed >> step;) steps.push_back(step);
+  return steps;
+}
+
+Beginning resume_newest_whole(const Launch& launch, std::vector<std::int64_t> steps,
+                              Damage& damage) {
+  const Path dir = launch.request.given().run.dir;
+  for (; !steps.empty(); steps.pop_back()) {
+    const Path folder = checkpoint::checkpoint_folder(dir, steps.back());
+    try {
+      return resume_from(launch, folder);
+    } catch (const JobError& error) {
+      if (error.cause() != JobError::Cause::kDamage) throw;
+      log().warning(fmt::format("{} is damaged: {}", folder.string(), error.what()));
+      damage[steps.back()] = error.what();
+    }
+  }
+  throw JobError(JobError::Cause::kDamage,
+                 fmt::format("{} has no whole checkpoint, and nothing in it was changed; restore "
+                             "one from a copy, or start over with another run.dir",
+                             dir.string()));
+}
+
+/// RUN/logs/attempt-N, for the lowest N that has no log yet.
+std::string new_attempt_stem(FileSystem& fs, const Path& dir) {
+  make_directories(fs, dir / "logs");
+  const std::vector<std::string> taken = fs.list(dir / "logs");
+  for (int number = 1;; ++number) {
+    const std::string stem = fmt::format("attempt-{:04}", number);
+    if (!std::ranges::binary_search(taken, stem + ".log")) return (dir / "logs" / stem).string();
+  }
+}
+
+bool is_resolved_settings(const std::string& text) {
+  try {
+    return to_toml(from_toml(text, kConfigFileName)) == text;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+void publish_settings(Run& run, const std::string& attempt) {
+  const Settings& settings = run.trainer->settings();
+  const Path file = Path(settings.run.dir) / kConfigFileName;
+  if (exists(run.fs, file)) {
+    if (const std::string old = read_file(run.fs, file); !is_resolved_settings(old)) {
+      const std::string copy = attempt + ".replaced-config.toml";
+      replace_file(run.fs, copy, old);
+      log().warning(fmt::format("{} now holds the resolved settings; what it held is in {}",
+                                file.string(), copy));
+    }
+  }
+  run.folder->publish(kConfigFileName, to_toml(settings));
+}
+
+void open_metrics(Run& run, const std::string& attempt) {
+  const Path file = Path(run.trainer->settings().run.dir) / diagnostics::kMetricsFileName;
+  std::string metrics = exists(run.fs, file) ? read_file(run.fs, file) : "";
+  const std::string undone =
+      diagnostics::rewind_metrics(metrics, run.saved_step.value_or(0), run.eval_loss);
+  if (!undone.empty()) replace_file(run.fs, attempt + ".undone-metrics.jsonl", undone);
+  // Always a new file: a job that was presumed dead may still have the old one open.
+  run.folder->publish(diagnostics::kMetricsFileName, metrics);
+  run.metrics = std::make_unique<diagnostics::MetricsFile>(run.fs, file);
+}
+
+void prepare_folder(Run& run, const Damage& damage) {
+  const std::string attempt = new_attempt_stem(run.fs, run.trainer->settings().run.dir);
+  log().copy_to(attempt + ".log");
+  for (const auto& [step, problem] : damage) run.folder->set_aside(step, problem);
+  publish_settings(run, attempt);
+  open_metrics(run, attempt);
+}
+
+void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
+  const TrainSettings& train = trainer.settings().train;
+  log().info(trainer.model().summary());
+  log().info(fmt::format("{}; {} x {} a step", trainer.dataset().summary(), train.batch_size,
+                         train.seq_len));
+  for (const std::string& note : notes) log().info(note);
+}
+
+}  // namespace
+
+Run open_run(FileSystem& fs, compute::Communicator& communicator, const SettingsRequest& request) {
+  const Settings& given = request.given();
+  Run run{.fs = fs};
+
+  // A folder that exists is taken first, so that a second job is refused before it claims a GPU.
+  // One that does not is made last, so that a mistyped command leaves nothing behind.
+  const auto look = [&] { return exists(fs, given.run.dir) ? "found" : ""; };
+  const bool folder_exists = !from_first_rank(communicator, look).empty();
+  std::vector<std::int64_t> steps;
+  if (folder_exists) steps = take_folder(run, communicator, given);
+
+  run.backend = open_backend(communicator, given);
+  const Launch launch{fs, communicator, *run.backend, request};
+  Beginning beginning;
+  if (steps.empty()) beginning = begin_anew(launch);
+  if (!folder_exists) steps = take_folder(run, communicator, given);
+
+  Damage damage;
+  if (!steps.empty()) {
+    beginning = resume_newest_whole(launch, steps, damage);
+    run.saved_step = beginning.trainer->step();
+  }
+  run.trainer = std::move(beginning.trainer);
+  run.eval_loss = beginning.eval_loss;
+  announce(*run.trainer, beginning.notes);
+
+  // The last job may have been asked to leave in the middle of an evaluation.
+  if (run.saved_step && !run.eval_loss && run.trainer->evaluation_is_due()) {
+    run.eval_loss = run.trainer->evaluate()->loss;
+    log().info(fmt::format("step {}  eval loss {:.4f}", *run.saved_step, *run.eval_loss));
+  }
+  together(communicator, [&] {
+    if (run.folder) prepare_folder(run, damage);
+  });
+  return run;
+}
+
+checkpoint::Patience patience(const Settings& settings) {
+  const std::chrono::duration<double> half_timeout(settings.parallel.timeout_s / 2);
+  if (half_timeout >= checkpoint::kDefaultPatience) return checkpoint::kDefaultPatience;
+  return std::chrono::duration_cast<checkpoint::Patience>(half_timeout);
+}
+
+}  // namespace troupe::training

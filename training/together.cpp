@@ -1,0 +1,71 @@
+#include "training/together.h"
+
+#include <fmt/core.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <new>
+#include <vector>
+
+namespace troupe::training {
+namespace {
+
+using Cause = JobError::Cause;
+
+/// A failure as bytes: its cause, then its message.
+std::string encode(Cause cause, const char* message) {
+  return static_cast<char>(cause) + std::string(message);
+}
+
+Cause cause_of(const std::string& failure) { return static_cast<Cause>(failure.front()); }
+
+/// Empty on success.
+std::string attempt(const std::function<void()>& work) {
+  try {
+    work();
+    return {};
+  } catch (const JobError& error) {
+    return encode(error.cause(), error.what());
+  } catch (const InputError& error) {
+    return encode(Cause::kInput, error.what());
+  } catch (const DamageError& error) {
+    return encode(Cause::kDamage, error.what());
+  } catch (const std::bad_alloc&) {
+    return encode(Cause::kOther, "out of memory");
+  } catch (const std::exception& error) {
+    return encode(Cause::kOther, error.what());
+  }
+}
+
+}  // namespace
+
+void together(compute::Communicator& communicator, const std::function<void()>& work) {
+  const std::vector<std::string> failures = communicator.all_gather(attempt(work));
+  const auto first = std::ranges::find_if_not(failures, &std::string::empty);
+  if (first == failures.end()) return;
+
+  std::string message = first->substr(1);
+  if (std::ranges::count(failures, *first) < std::ssize(failures)) {
+    const auto names = communicator.all_gather(name_of_rank(communicator.place().rank));
+    message = names[first - failures.begin()] + ": " + message;
+  }
+  throw JobError(cause_of(*first), message);
+}
+
+std::string from_first_rank(compute::Communicator& communicator,
+                            const std::function<std::string()>& work) {
+  std::string result;
+  std::string failure;
+  if (communicator.place().rank == 0) failure = attempt([&] { result = work(); });
+  failure = communicator.broadcast(failure);
+  if (!failure.empty()) throw JobError(cause_of(failure), failure.substr(1));
+  return communicator.broadcast(result);
+}
+
+std::string name_of_rank(int rank) {
+  utsname system{};
+  uname(&system);
+  return fmt::format("rank {} on {}", rank, system.nodename);
+}
+
+}  // namespace troupe::training
