@@ -1,0 +1,26 @@
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+
+troupe_library(link
+  SOURCES
+    link/key_only_tls.cpp
+    link/link.cpp
+  PUBLIC troupe_core
+  PRIVATE Boost::headers OpenSSL::SSL)
+
+troupe_library(actors
+  SOURCES
+    coordinator.cpp
+    helpers.cpp
+    job.cpp
+    policy.cpp
+    rendezvous.cpp
+    save_queue.cpp
+    shard_writer.cpp
+    uplink.cpp
+    worker.cpp
+  PUBLIC troupe_link troupe_messages troupe_training)
+
+# These handle a few messages a second, and the optimizer would double the time they take to build.
+target_compile_options(troupe_link PRIVATE -O0)
+target_compile_options(troupe_actors PRIVATE -O0)

@@ -1,0 +1,279 @@
+#include "actors/coordinator.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <caf/actor_system.hpp>
+#include <caf/typed_event_based_actor.hpp>
+#include <map>
+#include <utility>
+
+#include "actors/abandon_job.h"
+#include "actors/policy.h"
+#include "actors/save_queue.h"
+#include "checkpoint/catalog.h"
+
+namespace troupe::actors {
+namespace {
+
+using checkpoint::SaveAttempt;
+using messages::Notice;
+using messages::Order;
+using Clock = std::chrono::steady_clock;
+
+class Coordinator final : public messages::CoordinatorActor::base {
+ public:
+  Coordinator(caf::actor_config& config, CoordinatorSetup setup)
+      : messages::CoordinatorActor::base(config),
+        setup_(std::move(setup)),
+        timeout_(setup_.settings.parallel.timeout_s),
+        saves_(setup_.folder.job(), static_cast<int>(setup_.rank_names.size())),
+        saved_step_(setup_.saved_step) {}
+
+  behavior_type make_behavior() override {
+    send(this, messages::Tick{});
+    return {
+        [this](const messages::FromPeer& from) {
+          std::visit([&](const auto& message) { receive(from.peer, message); }, from.message);
+        },
+        [this](const messages::Disconnected& lost) { lose(lost); },
+        [this](messages::StepReports& reports) { record(std::move(reports)); },
+        [this](messages::SaveRequest& request) {
+          saves_.add(std::move(request));
+          save_ordered_ = false;
+          decide();
+        },
+        [this](messages::Ending& ending) {
+          ending_ = std::move(ending);
+          save_ordered_ = false;  // Workers that have stopped take no orders.
+          decide();
+        },
+        [this](messages::Tick) { beat(); },
+        [this](messages::Stop) { quit(); },
+    };
+  }
+
+ private:
+  struct Rank {
+    messages::Heartbeat latest;
+    Vigil vigil;
+  };
+
+  // ---- Watching the ranks
+
+  void receive(PeerId peer, const messages::Heartbeat& beat) {
+    if (beat.rank < 0 || beat.rank >= std::ssize(setup_.rank_names)) return;
+    const auto [place, is_new] = ranks_.try_emplace(peer, Rank{beat, Vigil(timeout_)});
+    Rank& rank = place->second;
+    if (beat.save_progress > rank.latest.save_progress) save_vigil_.saw_life();
+    rank.latest = beat;
+    rank.vigil.saw_life();
+    if (is_new) decide();
+  }
+
+  void lose(const messages::Disconnected& lost) {
+    const auto found = ranks_.find(lost.peer);
+    if (dismissed_ || found == ranks_.end()) return;
+    abandon_job(fmt::format("lost {}: {}", describe(found->second), lost.reason));
+  }
+
+  void beat() {
+    if (dismissed_) return;
+    if (setup_.folder.replaced()) {
+      abandon_job(fmt::format("another job has taken over {}", setup_.settings.run.dir));
+    }
+    for (auto& [peer, rank] : ranks_) {
+      if (rank.vigil.overdue_after_beat()) {
+        abandon_job(fmt::format("{} has been silent for {} s (parallel.timeout_s)", describe(rank),
+                                timeout_.count()));
+      }
+    }
+    broadcast(messages::Pulse{});
+    if (saves_.in_flight() && save_vigil_.overdue_after_beat()) {
+      fail_save(fmt::format("it made no progress for {} s (parallel.timeout_s)", timeout_.count()));
+    }
+    decide();
+    delayed_send(this, std::chrono::round<std::chrono::microseconds>(save_vigil_.interval()),
+                 messages::Tick{});
+  }
+
+  [[nodiscard]] std::string describe(const Rank& rank) const {
+    return fmt::format("{}, last seen {} after step {},", setup_.rank_names[rank.latest.rank],
+                       messages::describe(rank.latest.phase), rank.latest.step);
+  }
+
+  void record(messages::StepReports reports) {
+    for (const diagnostics::StepRecord& record : reports.records) {
+      // One long step may only have waited for an evaluation.
+      const Seconds time(record.step_ms / 1000);
+      step_time_ = std::min(time, std::exchange(last_step_time_, time));
+    }
+    send(setup_.janitor, reports);
+    send(setup_.announcer, std::move(reports));
+    decide();
+  }
+
+  // ---- Deciding
+
+  void decide() {
+    if (dismissed_ || ranks_.size() < setup_.rank_names.size()) return;
+    if (saves_.start_next()) {
+      save_began_ = Clock::now();
+      save_vigil_.saw_life();
+      broadcast(messages::WriteShard{*saves_.in_flight()});
+    }
+    if (!ending_ && !leave_ordered_ && must_leave(time_budget())) {
+      leave_ordered_ = true;
+      order(Order::Kind::kLeaveInTime);
+    }
+    if (!saves_.idle() || save_ordered_) return;
+    if (ending_) {
+      decide_last_act();
+    } else if (save_is_due(history(), setup_.settings.checkpoint.every_minutes)) {
+      save_ordered_ = true;
+      order(Order::Kind::kSave);
+    }
+  }
+
+  void decide_last_act() {
+    switch (last_act(history(), ending_->step_to_save, failures_since_stop_, timeout_)) {
+      case LastAct::kLeave:
+        return dismiss(ending_->code, "");
+      case LastAct::kWait:
+        return;
+      case LastAct::kSaveAgain:
+        save_ordered_ = true;
+        return broadcast(messages::SaveAgain{});
+      case LastAct::kGiveUp:
+        const bool promises_save =
+            ending_->code == ExitCode::kSuccess || ending_->code == ExitCode::kPreempted;
+        return dismiss(promises_save ? ExitCode::kFailure : ending_->code,
+                       fmt::format(", but step {} could not be saved", *ending_->step_to_save));
+    }
+  }
+
+  void dismiss(ExitCode code, const std::string& setback) {
+    std::string text = fmt::format("{}{}; {}", ending_->reason, setback, newest_checkpoint());
+    if (code == ExitCode::kPreempted) text += ", and the same command resumes from it";
+    const bool well = code == ExitCode::kSuccess || code == ExitCode::kPreempted;
+    announce(well ? Notice::Level::kInfo : Notice::Level::kError, std::move(text));
+    dismissed_ = true;
+    broadcast(messages::Dismissal{code});
+  }
+
+  [[nodiscard]] SaveHistory history() const {
+    return {saved_step_, failures_in_a_row_, Clock::now() - last_save_ended_};
+  }
+
+  [[nodiscard]] TimeBudget time_budget() const {
+    return {.limit = Seconds(setup_.settings.run.time_limit),
+            .elapsed = Clock::now() - setup_.launch_time,
+            .step = step_time_,
+            .save = longest_save_.value_or(guess_save_time(setup_.state_bytes_per_rank)),
+            .next_look = save_vigil_.interval()};
+  }
+
+  // ---- Saving
+
+  void receive(PeerId /*peer*/, const checkpoint::ShardReceipt& receipt) {
+    save_vigil_.saw_life();
+    std::optional<messages::Commit> commit = saves_.count(receipt);
+    if (!commit) return;
+    request(setup_.janitor, caf::infinite, std::move(*commit))
+        .then([this, attempt = receipt.attempt](const messages::CommitResult& result) {
+          if (result.problem.empty()) {
+            complete_save(attempt);
+          } else if (attempt == saves_.in_flight()) {
+            fail_save(result.problem);
+          }
+          decide();
+        });
+  }
+
+  void receive(PeerId peer, const messages::ShardFailure& failure) {
+    const auto found = ranks_.find(peer);
+    if (failure.attempt != saves_.in_flight() || found == ranks_.end()) return;
+    fail_save(setup_.rank_names[found->second.latest.rank] + ": " + failure.problem);
+    decide();
+  }
+
+  /// A commit that was given up on may still come through.
+  void complete_save(const SaveAttempt& attempt) {
+    saved_step_ = attempt.step;
+    if (attempt != saves_.in_flight()) return;
+    const Seconds time = Clock::now() - save_began_;
+    longest_save_ = std::max(time, longest_save_.value_or(time));
+    announce(Notice::Level::kInfo,
+             fmt::format("saved {} in {:.2f} s", folder_of(attempt.step), time.count()));
+    failures_in_a_row_ = 0;
+    end_save();
+  }
+
+  void fail_save(const std::string& problem) {
+    const SaveAttempt attempt = *saves_.in_flight();
+    announce(Notice::Level::kWarning, fmt::format("STEP {} WAS NOT SAVED: {}; {}", attempt.step,
+                                                  problem, newest_checkpoint()));
+    broadcast(messages::AbandonSave{attempt.number});
+    send(setup_.janitor, messages::Discard{attempt});
+    ++failures_in_a_row_;
+    if (ending_ && attempt.step == ending_->step_to_save) ++failures_since_stop_;
+    end_save();
+  }
+
+  void end_save() {
+    saves_.finish();
+    last_save_ended_ = Clock::now();
+  }
+
+  // ---- Speaking
+
+  [[nodiscard]] std::string folder_of(std::int64_t step) const {
+    return checkpoint::checkpoint_folder(setup_.settings.run.dir, step).string();
+  }
+
+  [[nodiscard]] std::string newest_checkpoint() const {
+    return saved_step_ ? "the newest checkpoint is " + folder_of(*saved_step_)
+                       : "the run has no checkpoint";
+  }
+
+  void order(Order::Kind kind) { send(setup_.worker, Order{++orders_, kind}); }
+
+  void announce(Notice::Level level, std::string text) {
+    send(setup_.announcer, Notice{level, std::move(text)});
+  }
+
+  void broadcast(const messages::ToRank& message) {
+    const std::string frame = messages::encode(message);
+    for (const auto& [peer, rank] : ranks_) setup_.link.send(peer, frame);
+  }
+
+  CoordinatorSetup setup_;
+  Seconds timeout_;
+  std::map<PeerId, Rank> ranks_;
+  Seconds step_time_{};
+  Seconds last_step_time_ = Seconds::max();
+
+  SaveQueue saves_;
+  Vigil save_vigil_{timeout_};
+  std::optional<std::int64_t> saved_step_;
+  Clock::time_point save_began_;
+  Clock::time_point last_save_ended_ = Clock::now();
+  std::optional<Seconds> longest_save_;
+  int failures_in_a_row_ = 0;
+  int failures_since_stop_ = 0;
+
+  std::int64_t orders_ = 0;
+  /// Until the Workers' next request.
+  bool save_ordered_ = false;
+  bool leave_ordered_ = false;
+  std::optional<messages::Ending> ending_;
+  bool dismissed_ = false;
+};
+
+}  // namespace
+
+messages::CoordinatorActor spawn_coordinator(caf::actor_system& system, CoordinatorSetup setup) {
+  return system.spawn<Coordinator>(std::move(setup));
+}
+
+}  // namespace troupe::actors

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "checkpoint/shard.h"
+#include "messages/wire.h"
+
+namespace troupe::actors {
+
+/// What a rank's heartbeats say. The Worker and the ShardWriter post it here, because they cannot
+/// answer a message in the middle of their work. Any thread may call anything.
+class Vitals {
+ public:
+  explicit Vitals(int rank) : beat_{.rank = rank} {}
+
+  void enter(messages::Phase phase, std::int64_t step) {
+    const std::scoped_lock lock(mutex_);
+    beat_.phase = phase;
+    beat_.step = step;
+  }
+
+  void follow(std::shared_ptr<const checkpoint::SaveProgress> save) {
+    const std::scoped_lock lock(mutex_);
+    if (save_) beat_.save_progress += save_->bytes_written();
+    save_ = std::move(save);
+  }
+
+  [[nodiscard]] messages::Heartbeat heartbeat() const {
+    const std::scoped_lock lock(mutex_);
+    messages::Heartbeat beat = beat_;
+    if (save_) beat.save_progress += save_->bytes_written();
+    return beat;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  messages::Heartbeat beat_;
+  std::shared_ptr<const checkpoint::SaveProgress> save_;
+};
+
+}  // namespace troupe::actors

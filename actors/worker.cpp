@@ -1,0 +1,259 @@
+#include "actors/worker.h"
+
+#include <fmt/core.h>
+
+#include <caf/after.hpp>
+#include <caf/blocking_actor.hpp>
+#include <chrono>
+#include <deque>
+#include <map>
+#include <utility>
+
+#include "training/milestones.h"
+#include "training/together.h"
+
+namespace troupe::actors {
+namespace {
+
+using messages::Ending;
+using messages::Order;
+using messages::Phase;
+using training::Ballot;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kTimeBetweenReports{250};
+constexpr std::chrono::milliseconds kTimeBetweenPolls{100};
+
+class Worker {
+ public:
+  Worker(caf::scoped_actor& self, const WorkerSetup& setup)
+      : self_(self),
+        setup_(setup),
+        trainer_(*setup.run.trainer),
+        settings_(trainer_.settings()),
+        eval_loss_(setup.run.eval_loss),
+        offered_step_(setup.run.saved_step.value_or(0)) {}
+
+  ExitCode run() {
+    const Ending ending = train();
+    enter(Phase::kFinishing);
+    report();
+    tell_coordinator(ending);
+    while (!dismissal_) self_->receive(handlers_);
+    for (const auto& [number, save] : saves_) save->cancel();
+    return *dismissal_;
+  }
+
+ private:
+  // ---- Training
+
+  Ending train() {
+    save();  // A branch's first state, after which it no longer needs its source.
+    while (trainer_.step() < training::last_step(settings_.train) && !interruption_) {
+      take_step();
+      if (!interruption_ && (save_ordered_ || save_is_scheduled())) save();
+    }
+    save();
+    Ending ending = interruption_.value_or(Ending{
+        .reason = trainer_.step() < settings_.train.steps ? "reached train.stop_at" : "finished"});
+    if (ending.code == ExitCode::kSuccess || ending.code == ExitCode::kPreempted) {
+      ending.reason += fmt::format(" at step {}", trainer_.step());
+    }
+    if (state_is_finite_ && trainer_.step() > 0) ending.step_to_save = trainer_.step();
+    return ending;
+  }
+
+  void take_step() {
+    enter(Phase::kTraining);
+    trainer_.forward_backward();
+    wait_until_state_is_free();
+    training::StepOutcome outcome = trainer_.update(ballot());
+    if (outcome.tally.non_finite_state > 0) return reject_state(outcome.record.step - 1);
+    if (!outcome.finite) return reject_step(outcome.record);
+    heed(outcome.tally);
+
+    const Clock::time_point now = Clock::now();
+    outcome.record.step_ms =
+        std::chrono::duration<double, std::milli>(now - std::exchange(last_step_end_, now)).count();
+    eval_loss_.reset();
+    if (trainer_.evaluation_is_due()) {
+      evaluate();
+    } else if (interruption_ && interruption_->code == ExitCode::kPreempted &&
+               trainer_.step() == training::last_step(settings_.train)) {
+      interruption_.reset();  // There is nothing left to interrupt.
+    }
+    outcome.record.eval_loss = eval_loss_;
+    reports_.records.push_back(outcome.record);
+    if (eval_loss_ || now - last_report_ >= kTimeBetweenReports) report();
+  }
+
+  void evaluate() {
+    enter(Phase::kEvaluating);
+    report();
+    try {
+      const auto score = trainer_.evaluate([this] {
+        heed(trainer_.poll(ballot()));
+        return !interruption_;
+      });
+      if (score) eval_loss_ = score->loss;
+    } catch (const training::JobError& error) {
+      interruption_ = {error.code(), error.what()};
+    }
+  }
+
+  void reject_step(const diagnostics::StepRecord& record) {
+    interruption_ = {ExitCode::kNonFinite,
+                     fmt::format("step {} is not finite (loss {}, gradient norm {}) and was not "
+                                 "applied",
+                                 record.step, record.loss, record.grad_norm)};
+  }
+
+  void reject_state(std::int64_t step) {
+    if (!std::exchange(state_is_finite_, false)) return;
+    interruption_ = {ExitCode::kNonFinite,
+                     fmt::format("the update of step {} left weights or optimizer state that are "
+                                 "not finite, and they were not saved",
+                                 step)};
+  }
+
+  // ---- Acting together
+
+  Ballot ballot() {
+    while (self_->has_next_message()) self_->receive(handlers_);
+    Ballot ballot{.signalled = setup_.asked_to_leave ? 1 : 0};
+    if (!orders_.empty()) {
+      ballot.order_number = orders_.front().number;
+      ballot.order_kind = static_cast<std::int64_t>(orders_.front().kind);
+    }
+    return ballot;
+  }
+
+  void heed(const Ballot& tally) {
+    if (tally.order_number != 0) obey(static_cast<Order::Kind>(tally.order_kind));
+    if (tally.signalled > 0) leave("left on a signal");
+    if (tally.non_finite_state > 0) reject_state(trainer_.step());
+    if (tally.bad_data == 0 || !state_is_finite_) return;
+    try {
+      trainer_.check_data();
+    } catch (const training::JobError& error) {
+      interruption_ = {error.code(), error.what()};
+    }
+  }
+
+  void obey(Order::Kind kind) {
+    if (!orders_.empty()) orders_.pop_front();
+    switch (kind) {
+      case Order::Kind::kSave:
+        save_ordered_ = true;
+        return;
+      case Order::Kind::kLeaveInTime:
+        return leave("left before run.time_limit");
+    }
+  }
+
+  void leave(const std::string& reason) {
+    if (!interruption_) interruption_ = {ExitCode::kPreempted, reason};
+  }
+
+  // ---- Saving
+
+  [[nodiscard]] bool save_is_scheduled() const {
+    return training::saves_after(trainer_.step(), eval_loss_.has_value(), settings_.checkpoint);
+  }
+
+  /// Does nothing for a state that has been offered before, or that is not finite on all ranks.
+  void save() {
+    if (trainer_.step() == offered_step_ || !state_is_finite_) return;
+    if (trainer_.poll({}).non_finite_state > 0) return reject_state(trainer_.step());
+    offer_snapshot();
+  }
+
+  void offer_snapshot() {
+    messages::Snapshot snapshot{.save = ++save_count_,
+                                .shard = trainer_.model().describe_shard(),
+                                .progress = std::make_shared<checkpoint::SaveProgress>()};
+    snapshot.shard.run = settings_.run.dir;
+    snapshot.shard.patience = training::patience(settings_);
+    // The save before this one may still be in flight, but none before that.
+    saves_.erase(save_count_ - 2);
+    saves_[save_count_] = snapshot.progress;
+    self_->send(setup_.writer, std::move(snapshot));
+
+    report();
+    tell_coordinator(messages::SaveRequest{save_count_, trainer_.metadata(eval_loss_)});
+    offered_step_ = trainer_.step();
+    save_ordered_ = false;
+    state_is_held_ = true;
+  }
+
+  /// All ranks wait for the slowest here, where a signal still gets through and no GPU collective
+  /// can time out.
+  void wait_until_state_is_free() {
+    while (state_is_held_) {
+      enter(Phase::kWaitingForSave);
+      const bool held_here = !saves_.at(save_count_)->wait_for_release(kTimeBetweenPolls);
+      Ballot vote = ballot();
+      vote.state_held = held_here ? 1 : 0;
+      const Ballot tally = trainer_.poll(vote);
+      heed(tally);
+      state_is_held_ = tally.state_held > 0;
+    }
+    enter(Phase::kTraining);
+  }
+
+  // ---- Messages
+
+  caf::behavior make_handlers() {
+    return {
+        [this](const Order& order) { orders_.push_back(order); },
+        [this](messages::AbandonSave abandon) {
+          if (saves_.contains(abandon.save)) saves_.at(abandon.save)->cancel();
+        },
+        [this](messages::SaveAgain) { offer_snapshot(); },
+        [this](messages::Dismissal dismissal) { dismissal_ = dismissal.code; },
+    };
+  }
+
+  void enter(Phase phase) { setup_.vitals.enter(phase, trainer_.step()); }
+
+  void report() {
+    if (reports_.records.empty()) return;
+    tell_coordinator(std::exchange(reports_, {}));
+    last_report_ = Clock::now();
+  }
+
+  template <class Message>
+  void tell_coordinator(Message message) {
+    if (setup_.coordinator) self_->send(setup_.coordinator, std::move(message));
+  }
+
+  caf::scoped_actor& self_;
+  const WorkerSetup& setup_;
+  training::Trainer& trainer_;
+  const training::Settings& settings_;
+  caf::behavior handlers_ = make_handlers();
+
+  // The same on all ranks, as only tallies and the step change them.
+  std::optional<Ending> interruption_;
+  std::optional<double> eval_loss_;
+  bool state_is_finite_ = true;
+  bool save_ordered_ = false;
+  bool state_is_held_ = false;
+  std::int64_t offered_step_;
+  messages::SaveNumber save_count_ = 0;
+
+  std::deque<Order> orders_;
+  std::map<messages::SaveNumber, std::shared_ptr<checkpoint::SaveProgress>> saves_;
+  std::optional<ExitCode> dismissal_;
+  messages::StepReports reports_;
+  Clock::time_point last_report_;
+  Clock::time_point last_step_end_ = Clock::now();
+};
+
+}  // namespace
+
+ExitCode run_worker(caf::scoped_actor& self, const WorkerSetup& setup) {
+  return Worker(self, setup).run();
+}
+
+}  // namespace troupe::actors

@@ -1,0 +1,87 @@
+// Each actor's whole protocol.
+#pragma once
+
+#include <caf/allowed_unsafe_message_type.hpp>
+#include <caf/replies_to.hpp>
+#include <caf/typed_actor.hpp>
+
+#include "messages/local.h"
+#include "messages/wire.h"
+
+// CAF never serializes a message: what leaves the process goes through the link.
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::AbandonSave)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Commit)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::CommitResult)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Connected)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Discard)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Disconnected)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Dismissal)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Ending)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::FromPeer)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Notice)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Order)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::SaveAgain)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::SaveRequest)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Snapshot)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::StepReports)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Stop)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Tick)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::ToCoordinator)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::ToRank)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::WriteShard)
+
+namespace troupe::messages {
+
+// ---- On every rank
+
+/// Owns the device and takes the steps. It reads its mailbox between them.
+using WorkerActor = caf::typed_actor<
+    // On rank 0 only.
+    caf::reacts_to<Order>,
+    // Releases that save's snapshot, even if the disk hangs.
+    caf::reacts_to<AbandonSave>,
+    // Only after the Worker has sent its Ending.
+    caf::reacts_to<SaveAgain>, caf::reacts_to<Dismissal>>;
+
+/// Writes this rank's shard once it has both the snapshot and the go-ahead, in either order, and
+/// answers the coordinator with a receipt or a failure. It waits on the disk.
+using ShardWriterActor =
+    caf::typed_actor<caf::reacts_to<Snapshot>, caf::reacts_to<WriteShard>, caf::reacts_to<Stop>>;
+
+/// A rank's end of the link. It passes messages both ways, sends the rank's heartbeats, and ends
+/// the process if the coordinator is lost.
+using UplinkActor = caf::typed_actor<
+    // Starts it, with the ShardWriter that it serves.
+    caf::reacts_to<Connected, ShardWriterActor>,
+    // From the link.
+    caf::reacts_to<ToRank>, caf::reacts_to<Disconnected>,
+    // For the link.
+    caf::reacts_to<ToCoordinator>,
+    // From itself and from its owner.
+    caf::reacts_to<Tick>, caf::reacts_to<Stop>>;
+
+// ---- On rank 0
+
+/// Decides when to save and when to leave, and watches the ranks. It never waits for anything.
+using CoordinatorActor = caf::typed_actor<
+    // From the link.
+    caf::reacts_to<FromPeer>, caf::reacts_to<Disconnected>,
+    // From rank 0's Worker, which speaks for all. A step's report precedes the request to save it.
+    caf::reacts_to<StepReports>, caf::reacts_to<SaveRequest>, caf::reacts_to<Ending>,
+    // From itself and from its owner.
+    caf::reacts_to<Tick>, caf::reacts_to<Stop>>;
+
+/// Changes the run's folder on the coordinator's behalf. It waits on the disk.
+using JanitorActor = caf::typed_actor<
+    // Appends to the metrics.
+    caf::reacts_to<StepReports>,
+    // Syncs the metrics, commits, answers, and then applies retention.
+    caf::replies_to<Commit>::with<CommitResult>,
+    // Frees the space of a save that will not be committed.
+    caf::reacts_to<Discard>, caf::reacts_to<Stop>>;
+
+/// Writes to the screen and the log, so that a terminal that is held up holds up no save.
+using AnnouncerActor =
+    caf::typed_actor<caf::reacts_to<StepReports>, caf::reacts_to<Notice>, caf::reacts_to<Stop>>;
+
+}  // namespace troupe::messages

@@ -1,0 +1,99 @@
+// The messages that stay within one process.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/metadata.h"
+#include "checkpoint/shard.h"
+#include "diagnostics/step_record.h"
+#include "messages/wire.h"
+
+namespace troupe::messages {
+
+/// Something that all ranks must do at the same step. It enters at rank 0's Worker and reaches the
+/// others in a ballot.
+struct Order {
+  enum class Kind : std::uint8_t { kSave, kLeaveInTime };
+
+  /// Rises from 1.
+  std::int64_t number = 0;
+  Kind kind = Kind::kSave;
+};
+
+/// Steps are reported a few at a time, as waking other threads takes a core from the Worker.
+struct StepReports {
+  std::vector<diagnostics::StepRecord> records;
+};
+
+/// A Worker's state, which stays as it is until `progress` releases it.
+struct Snapshot {
+  SaveNumber save = 0;
+  /// All but the attempt, which the coordinator names.
+  checkpoint::ShardRequest shard;
+  std::shared_ptr<checkpoint::SaveProgress> progress;
+};
+
+/// Every Worker has handed a snapshot to its ShardWriter.
+struct SaveRequest {
+  SaveNumber save = 0;
+  checkpoint::Metadata metadata;
+};
+
+/// The Workers will take no further step.
+struct Ending {
+  ExitCode code = ExitCode::kSuccess;
+  /// Why, as in "finished at step 40".
+  std::string reason;
+  /// The step that must be committed before they may leave.
+  std::optional<std::int64_t> step_to_save;
+};
+
+struct Commit {
+  /// By rank.
+  std::vector<checkpoint::ShardReceipt> receipts;
+  checkpoint::Metadata metadata;
+};
+
+struct CommitResult {
+  /// Empty if the checkpoint is durable.
+  std::string problem;
+};
+
+struct Discard {
+  checkpoint::SaveAttempt attempt;
+};
+
+/// A line for the user.
+struct Notice {
+  enum class Level : std::uint8_t { kInfo, kWarning, kError };
+
+  Level level = Level::kInfo;
+  std::string text;
+};
+
+/// What came over a connection of the link, which has the number `peer`.
+struct FromPeer {
+  std::uint64_t peer = 0;
+  ToCoordinator message;
+};
+
+struct Connected {
+  std::uint64_t peer = 0;
+};
+
+struct Disconnected {
+  std::uint64_t peer = 0;
+  std::string reason;
+};
+
+/// An actor's reminder to itself.
+struct Tick {};
+
+/// Ends an actor once it has dealt with all that was sent before.
+struct Stop {};
+
+}  // namespace troupe::messages

@@ -1,0 +1,124 @@
+#include "messages/wire.h"
+
+#include <cereal/archives/portable_binary.hpp>
+#include <cereal/types/string.hpp>
+#include <cereal/types/variant.hpp>
+#include <sstream>
+
+#include "core/error.h"
+
+namespace troupe::messages {
+namespace {
+
+struct FrameReader : cereal::PortableBinaryInputArchive {
+  FrameReader(std::istream& stream, std::size_t size)
+      : PortableBinaryInputArchive(stream), frame_bytes(size) {}
+
+  std::size_t frame_bytes;
+};
+
+}  // namespace
+}  // namespace troupe::messages
+
+namespace cereal {
+
+/// Cereal calls this between reading a container's length and allocating that many elements.
+inline void epilogue(PortableBinaryInputArchive& archive, const SizeTag<size_type&>& length) {
+  if (length.size > static_cast<troupe::messages::FrameReader&>(archive).frame_bytes) {
+    throw Exception("a length of " + std::to_string(length.size) + " is longer than the frame");
+  }
+}
+
+}  // namespace cereal
+
+namespace troupe::checkpoint {
+
+template <class Archive>
+void serialize(Archive& archive, SaveAttempt& attempt) {
+  archive(attempt.job, attempt.step, attempt.number);
+}
+
+template <class Archive>
+void serialize(Archive& archive, ShardReceipt& receipt) {
+  archive(receipt.attempt, receipt.rank, receipt.bytes, receipt.index_crc);
+}
+
+}  // namespace troupe::checkpoint
+
+namespace troupe::messages {
+
+template <class Archive>
+void serialize(Archive& archive, Heartbeat& beat) {
+  archive(beat.rank, beat.phase, beat.step, beat.save_progress);
+}
+
+template <class Archive>
+void serialize(Archive& archive, ShardFailure& failure) {
+  archive(failure.attempt, failure.problem);
+}
+
+template <class Archive>
+void serialize(Archive& /*archive*/, Pulse& /*pulse*/) {}
+
+template <class Archive>
+void serialize(Archive& archive, WriteShard& write) {
+  archive(write.attempt);
+}
+
+template <class Archive>
+void serialize(Archive& archive, AbandonSave& abandon) {
+  archive(abandon.save);
+}
+
+template <class Archive>
+void serialize(Archive& /*archive*/, SaveAgain& /*again*/) {}
+
+template <class Archive>
+void serialize(Archive& archive, Dismissal& dismissal) {
+  archive(dismissal.code);
+}
+
+std::string_view describe(Phase phase) {
+  switch (phase) {
+    case Phase::kTraining:
+      return "training";
+    case Phase::kEvaluating:
+      return "evaluating";
+    case Phase::kWaitingForSave:
+      return "waiting for a save";
+    case Phase::kFinishing:
+      return "finishing";
+  }
+  return "in an unknown phase";
+}
+
+template <class Message>
+std::string encode(const Message& message) {
+  std::ostringstream stream;
+  cereal::PortableBinaryOutputArchive writer(stream);
+  writer(message);
+  return std::move(stream).str();
+}
+
+template <class Message>
+Message decode(const std::string& frame) {
+  try {
+    std::istringstream stream(frame);
+    FrameReader reader(stream, frame.size());
+    Message message;
+    reader(message);
+    if (stream.peek() != std::istringstream::traits_type::eof()) {
+      throw cereal::Exception("bytes follow its end");
+    }
+    return message;
+  } catch (const cereal::Exception& error) {
+    throw DamageError(std::string("a message is malformed: ") + error.what());
+  }
+}
+
+template std::string encode(const ToCoordinator&);
+template std::string encode(const ToRank&);
+template ToCoordinator decode(const std::string&);
+template ToRank decode(const std::string&);
+
+}  // namespace troupe::messages

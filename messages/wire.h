@@ -1,0 +1,90 @@
+// The messages that travel between a rank and the coordinator, and their form as bytes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "checkpoint/save_attempt.h"
+#include "core/exit_code.h"
+
+namespace troupe::messages {
+
+/// Counts a job's saves from 1. Every rank makes the same saves, so each counts for itself.
+using SaveNumber = std::int64_t;
+
+enum class Phase : std::uint8_t { kTraining, kEvaluating, kWaitingForSave, kFinishing };
+
+/// As in "waiting for a save".
+std::string_view describe(Phase phase);
+
+// ---- From a rank
+
+/// Sent on a timer, whatever the Worker is doing. The first one introduces the rank.
+struct Heartbeat {
+  std::int32_t rank = 0;
+  Phase phase = Phase::kTraining;
+  /// The last step that the rank finished.
+  std::int64_t step = 0;
+  /// Grows for as long as the rank's part of a save advances.
+  std::int64_t save_progress = 0;
+
+  bool operator==(const Heartbeat&) const = default;
+};
+
+/// The rank could not write its shard.
+struct ShardFailure {
+  checkpoint::SaveAttempt attempt;
+  std::string problem;
+
+  bool operator==(const ShardFailure&) const = default;
+};
+
+using ToCoordinator = std::variant<Heartbeat, checkpoint::ShardReceipt, ShardFailure>;
+
+// ---- From the coordinator
+
+/// The coordinator's own heartbeat.
+struct Pulse {
+  bool operator==(const Pulse&) const = default;
+};
+
+/// It is this save's turn.
+struct WriteShard {
+  checkpoint::SaveAttempt attempt;
+
+  bool operator==(const WriteShard&) const = default;
+};
+
+/// This save will not be committed, so nothing needs to wait for it.
+struct AbandonSave {
+  SaveNumber save = 0;
+
+  bool operator==(const AbandonSave&) const = default;
+};
+
+/// For Workers that have taken their last step, whose save has failed.
+struct SaveAgain {
+  bool operator==(const SaveAgain&) const = default;
+};
+
+/// The job is over.
+struct Dismissal {
+  ExitCode code = ExitCode::kSuccess;
+
+  bool operator==(const Dismissal&) const = default;
+};
+
+using ToRank = std::variant<Pulse, WriteShard, AbandonSave, SaveAgain, Dismissal>;
+
+/// `Message` is ToCoordinator or ToRank.
+template <class Message>
+std::string encode(const Message& message);
+
+/// Throws DamageError unless `frame` is exactly one message. No length inside it is believed that
+/// is greater than the frame's own.
+template <class Message>
+Message decode(const std::string& frame);
+
+}  // namespace troupe::messages
