@@ -1,10 +1,18 @@
 find_package(CLI11 REQUIRED)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+find_package(nlohmann_json REQUIRED)
 
 add_executable(troupe
   command_line.cpp
+  eval.cpp
   job_environment.cpp
-  main.cpp)
-target_link_libraries(troupe PRIVATE troupe_core CLI11::CLI11)
+  list.cpp
+  main.cpp
+  ranks.cpp
+  signals.cpp
+  train.cpp)
+target_link_libraries(troupe PRIVATE troupe_actors CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json)
 set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Arguments are parsed once, and the optimizer would double the time that CLI11 takes to build.
 set_source_files_properties(command_line.cpp PROPERTIES

@@ -5,5 +5,8 @@
 
 namespace troupe::launcher {
 
+void add_train_command(Command& program);
+void add_eval_command(Command& program);
+void add_list_command(Command& program);
 
 }  // namespace troupe::launcher

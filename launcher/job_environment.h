@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 namespace troupe::launcher {
 
@@ -10,5 +11,12 @@ std::optional<int> launched_rank();
 
 /// Whether Open MPI's mpirun started all of the job's ranks on this host.
 bool launched_on_one_host();
+
+/// Whether standard output ends on a terminal. mpirun gives every rank a terminal of its own,
+/// wherever it then sends the text, so under it this asks about mpirun's.
+bool output_is_terminal();
+
+/// A warning for ranks that mpirun has bound so tightly that cores of the host stay idle.
+std::optional<std::string> idle_cores_warning(int ranks_on_host);
 
 }  // namespace troupe::launcher

@@ -1,25 +1,26 @@
-#include <fmt/core.h>
-
 #include <exception>
 
-#include "core/printable.h"
+#include "diagnostics/log.h"
 #include "launcher/commands.h"
 
 namespace troupe::launcher {
 namespace {
 
-void add_commands([[maybe_unused]] Command& program) {
+void add_commands(Command& program) {
+  add_train_command(program);
+  add_eval_command(program);
+  add_list_command(program);
 }
 
 }  // namespace
 }  // namespace troupe::launcher
 
 int main(int argc, char** argv) {
-  using namespace troupe;  // NOLINT(google-build-using-namespace)
+  namespace launcher = troupe::launcher;
   try {
     return static_cast<int>(launcher::run_command_line(argc, argv, launcher::add_commands));
   } catch (const std::exception& error) {
-    fmt::print(stderr, "error: {}\n", printable(error.what()));
-    return static_cast<int>(exit_code_for(error));
+    troupe::diagnostics::log().error(error.what());
+    return static_cast<int>(troupe::exit_code_for(error));
   }
 }

@@ -1,0 +1,39 @@
+#include "launcher/signals.h"
+
+#include <chrono>
+#include <csignal>
+
+namespace troupe::launcher {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::atomic<bool> asked_to_leave = false;
+std::atomic<Clock::time_point> first_interrupt;
+
+/// Tools such as `timeout` send one request twice, to the process and to its group.
+bool interrupted_again() {
+  const Clock::time_point now = Clock::now();
+  Clock::time_point first;
+  return !first_interrupt.compare_exchange_strong(first, now) &&
+         now - first > std::chrono::seconds(1);
+}
+
+void on_signal(int number) {
+  asked_to_leave = true;
+  if (number == SIGINT && interrupted_again()) {
+    std::signal(SIGINT, SIG_DFL);
+    std::raise(SIGINT);
+  }
+}
+
+}  // namespace
+
+const std::atomic<bool>& catch_signals() {
+  for (const int number : {SIGTERM, SIGINT, SIGUSR1}) std::signal(number, on_signal);
+  if (std::signal(SIGHUP, on_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+  for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+  return asked_to_leave;
+}
+
+}  // namespace troupe::launcher
