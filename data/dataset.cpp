@@ -96,6 +96,7 @@ Dataset::Dataset(FileSystem& fs, const DatasetOptions& options) {
   if (eval) {
     eval_tokens_ = std::make_shared<TokenStream>(*eval);
     eval_ = ordered_windows(*eval, options.seq_len);
+    trains_on_eval_ = !options.eval.empty() && train.shares_a_file(*eval);
   }
 }
 

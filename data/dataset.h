@@ -59,6 +59,9 @@ class Dataset {
   /// As in "1,003,855 tokens for training, 111,539 for evaluation".
   [[nodiscard]] std::string summary() const;
 
+  /// Whether a file of `eval` is also one of `train`, as a careless glob makes it.
+  [[nodiscard]] bool trains_on_eval() const { return trains_on_eval_; }
+
   /// Reads a bounded sample of each stream (see TokenStream::fingerprint), so one rank should call
   /// it, before training. Throws InputError, naming the file, for a token beyond the vocabulary.
   [[nodiscard]] Fingerprint fingerprint() const;
@@ -68,6 +71,7 @@ class Dataset {
   std::shared_ptr<const TokenStream> eval_tokens_;
   std::unique_ptr<BatchSource> train_;
   std::unique_ptr<BatchSource> eval_;
+  bool trains_on_eval_ = false;
 };
 
 }  // namespace troupe::data

@@ -26,6 +26,8 @@ class TokenStream {
   [[nodiscard]] std::int64_t vocab() const { return vocab_; }
   /// For messages: the first file, and how many more there are.
   [[nodiscard]] std::string name() const;
+  /// Whether both read a file at the same path.
+  [[nodiscard]] bool shares_a_file(const TokenStream& other) const;
   /// Throws InputError unless `other` has the same format.
   void check_same_format(const TokenStream& other) const;
 

@@ -33,7 +33,7 @@ struct Origin {
 struct Experiment {
   Settings settings;
   data::Dataset dataset;
-  /// Lines to announce: the settings that carried over where a new run would take another value.
+  /// Lines to announce, such as the settings that carried over from a checkpoint.
   std::vector<std::string> notes;
 };
 

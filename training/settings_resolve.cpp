@@ -187,7 +187,11 @@ Experiment SettingsRequest::resolve(FileSystem& fs, const Origin& origin) const 
   refuse_if_any(problems);
 
   choose_recipe(given, preset, examples);
-  return {settings, std::move(dataset), describe_carried(settings, given.settings)};
+  std::vector<std::string> notes = describe_carried(settings, given.settings);
+  if (dataset.trains_on_eval()) {
+    notes.emplace_back("a file of data.eval is also in data.train, so it is not held out");
+  }
+  return {settings, std::move(dataset), std::move(notes)};
 }
 
 }  // namespace troupe::training

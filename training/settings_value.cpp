@@ -82,7 +82,9 @@ std::string describe_range(const Domain& domain) {
       fmt::format("{} {}", domain.excludes_min ? "above" : "from", domain.min);
   if (domain.max == Domain::kUnbounded) return domain.excludes_min ? lower : lower + " up";
   const std::string_view link = domain.excludes_max ? "to below" : "to";
-  return fmt::format("{} {} {}", lower, link, domain.max);
+  // Round limits read better as 1e+09.
+  const std::string max = fmt::format("{:.8g}", domain.max);
+  return fmt::format("{}{} {} {}", lower, domain.excludes_min ? ", up" : "", link, max);
 }
 
 }  // namespace
@@ -110,7 +112,7 @@ std::string Domain::describe() const {
 }
 
 Value Domain::parse(std::string_view text) const {
-  const std::string word(text);
+  std::string word(text);
   switch (kind) {
     case Kind::kFlag:
       if (strcasecmp(word.c_str(), "true") == 0) return true;

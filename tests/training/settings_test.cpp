@@ -225,6 +225,13 @@ TEST_F(SettingsTest, TheSameCommandResumesWithNothingToSay) {
   EXPECT_THAT(again.notes, IsEmpty());
 }
 
+TEST_F(SettingsTest, SayWhenEvaluationDataIsTrainedOn) {
+  EXPECT_THAT(launch({"data.eval=" + (dir_ / "./b*.txt").native()}).notes,
+              ElementsAre(HasSubstr("not held out")));
+  EXPECT_THAT(launch({"data.eval=" + dir_.write("other.txt", "abc")}).notes, IsEmpty());
+  EXPECT_THAT(launch({"data.eval_fraction=0.1"}).notes, IsEmpty());
+}
+
 TEST_F(SettingsTest, EpochsAndStepsReplaceEachOtherOnResume) {
   EXPECT_EQ(resolved({"train.epochs=6"}, checkpoint({"train.epochs=3"})).train.steps, 50);
   EXPECT_EQ(resolved({"train.epochs=6"}, checkpoint({"train.steps=3"})).train.steps, 50);
