@@ -53,7 +53,6 @@ struct Workspace {
 
   Rows k_along = take_along(keys);
   Rows v_down = take_down(keys);
-  Rows staging = take_along(kQueryBlock);
   Rows q_transposed = take_transposed();
   Rows scores = take(kKeyBlock, kQueryBlock);
   /// The probabilities or the scores' gradient, with words running over keys.
@@ -89,6 +88,7 @@ struct QueryBlock {
     const Range segment = segment_rows(args.query_segments, task.segment);
     const int64_t key_count = segment_rows(args.key_segments, task.segment).size();
     rows = {segment.begin + first, std::min(segment.begin + first + kQueryBlock, segment.end)};
+    next_rows = {rows.end, std::min(rows.end + kQueryBlock, segment.end)};
     bias_row = head * args.query_segments.longest + first;
     stats = args.stats + head * args.q.rows + rows.begin;
     const auto seen_by = [&](int64_t i) {
@@ -119,6 +119,8 @@ struct QueryBlock {
   int64_t head;
   Dropout dropout;
   Range rows;
+  /// Those of the next block, if it belongs to the same segment.
+  Range next_rows;
   int64_t bias_row = 0;
   /// Each query's log of its sum of exponentials.
   float* stats = nullptr;
@@ -128,12 +130,6 @@ struct QueryBlock {
   PerQuery<std::uint32_t> key_low;
   PerQuery<std::uint32_t> key_high;
 };
-
-template <class T>
-void pack_transposed(const Matrix& from, const Workspace<T>& space, Rows to) {
-  pack_along<T>(from, kQueryBlock, space.staging);
-  transpose(space.staging, to);
-}
 
 /// Leaves the block's scores in `space.scores`, biased and masked. Returns the scale still to
 /// apply.
@@ -166,8 +162,9 @@ float compute_scores(const AttentionArgs& args, const QueryBlock& block, Range k
 template <class T>
 void attend(const AttentionArgs& args, const QueryBlock& block, const Workspace<T>& space) {
   constexpr int64_t kPerWord = Words<T>::kPerWord;
-  pack_transposed(head_of(args.q, block.rows, block.head, args.head_size()), space,
-                  space.q_transposed);
+  pack_transposed<T>(head_of(args.q, block.rows, block.head, args.head_size()), space.q_transposed);
+  prefetch<T>(head_of(args.out, block.rows, block.head, args.head_size()));
+  prefetch<T>(head_of(args.q, block.next_rows, block.head, args.head_size()));
   std::fill_n(space.query_sums.data, kQueryBlock * space.width, 0.0F);
   // The highest score so far, and the sum of exponentials relative to it.
   PerQuery<float> tops;
@@ -240,12 +237,16 @@ void attend_backward(const AttentionBackwardArgs& backward, const QueryBlock& bl
   const auto own = [&](const Matrix& matrix) {
     return head_of(matrix, block.rows, block.head, args.head_size());
   };
-  pack_transposed(own(args.q), space, space.q_transposed);
-  pack_transposed(own(backward.d_out), space, space.d_out_transposed);
+  pack_transposed<T>(own(args.q), space.q_transposed);
+  pack_transposed<T>(own(backward.d_out), space.d_out_transposed);
   pack_down<T>(own(args.q), kQueryBlock, space.q_down);
   pack_down<T>(own(backward.d_out), kQueryBlock, space.d_out_down);
   std::fill_n(space.query_sums.data, kQueryBlock * space.width, 0.0F);
   const PerQuery<float> dots = output_dots<T>(own(args.out), own(backward.d_out));
+  prefetch<T>(own(backward.d_q));
+  for (const Matrix* next : {&args.q, &args.out, &backward.d_out}) {
+    prefetch<T>(head_of(*next, block.next_rows, block.head, args.head_size()));
+  }
   PerQuery<float> log_totals{};
   std::copy_n(block.stats, block.rows.size(), log_totals.begin());
 

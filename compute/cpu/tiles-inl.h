@@ -110,46 +110,102 @@ HWY_NOINLINE TROUPE_KERNEL void multiply(LeftWords left, Rows right, Rows out, P
   }
 }
 
-/// Columns `i` and on of row `r`, with zeros beyond the matrix.
-template <class T>
-Floats load_padded(const Matrix& from, int64_t r, int64_t i) {
-  if (r >= from.rows || i >= from.cols) return Floats(0.0F);
-  const T* at = row_of<T>(from, r) + i;
-  return i + kLanes <= from.cols ? load(at) : load(at, FirstLanes{from.cols - i});
+/// `kCount` elements of row `r` from column `i` on, with zeros beyond the matrix.
+template <class T, int64_t kCount>
+HWY_NOINLINE std::array<T, kCount> copy_edge(const Matrix& from, int64_t r, int64_t i) {
+  std::array<T, kCount> copy{};
+  if (r < from.rows && i < from.cols) {
+    std::copy_n(row_of<T>(from, r) + i, std::min(from.cols - i, kCount), copy.begin());
+  }
+  return copy;
 }
 
-// The three ways to pack a matrix. Each pads it with zeros to `rows` rows, and to the width of
-// `to`'s rows.
+/// The words of row `r` from word `k` on.
+template <class T>
+Floats words_along(const Matrix& from, int64_t r, int64_t k) {
+  constexpr int64_t kCount = kLanes * Words<T>::kPerWord;
+  using Stored = std::conditional_t<Words<T>::kPerWord == 1, T, float>;
+  const auto words = [](const T* at) { return load(reinterpret_cast<const Stored*>(at)); };
+  const int64_t i = k * Words<T>::kPerWord;
+  return r < from.rows && i + kCount <= from.cols ? words(row_of<T>(from, r) + i)
+                                                  : words(copy_edge<T, kCount>(from, r, i).data());
+}
+
+/// The words that start in row `r`, of the columns from `i` on.
+template <class T>
+Floats words_down(const Matrix& from, int64_t r, int64_t i) {
+  constexpr int64_t kPerWord = Words<T>::kPerWord;
+  const bool inside = r + kPerWord <= from.rows && i + kLanes <= from.cols;
+  std::array<Floats, kPerWord> values;
+  for (int64_t j = 0; j < kPerWord; ++j) {
+    values[j] = inside ? load(row_of<T>(from, r + j) + i)
+                       : load(copy_edge<T, kLanes>(from, r + j, i).data());
+  }
+  return Words<T>::join(values);
+}
+
+// The three ways to pack a matrix. Each pads it with zeros to fill `to`.
 
 /// Words run along the rows of `from`.
 template <class T>
 HWY_NOINLINE TROUPE_KERNEL void pack_along(Matrix from, int64_t rows, Rows to) {
-  using Element = typename Words<T>::Element;
   for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t i = 0; i < to.stride * Words<T>::kPerWord; i += kLanes) {
-      store(load_padded<T>(from, r, i), reinterpret_cast<Element*>(to.row(r)) + i);
-    }
+    for (int64_t k = 0; k < to.stride; k += kLanes)
+      store(words_along<T>(from, r, k), to.row(r) + k);
   }
 }
 
 /// Words run down the columns of `from`.
 template <class T>
 HWY_NOINLINE TROUPE_KERNEL void pack_down(Matrix from, int64_t rows, Rows to) {
-  constexpr int64_t kPerWord = Words<T>::kPerWord;
-  for (int64_t r = 0; r < rows; r += kPerWord) {
+  for (int64_t k = 0; k * Words<T>::kPerWord < rows; ++k) {
     for (int64_t i = 0; i < to.stride; i += kLanes) {
-      std::array<Floats, kPerWord> values;
-      for (int64_t j = 0; j < kPerWord; ++j) values[j] = load_padded<T>(from, r + j, i);
-      store(Words<T>::join(values), to.row(r / kPerWord) + i);
+      store(words_down<T>(from, k * Words<T>::kPerWord, i), to.row(k) + i);
     }
   }
 }
 
-/// Turns `to.stride` rows that `pack_along` made into columns.
-HWY_MAYBE_UNUSED HWY_NOINLINE inline void transpose(Rows from, Rows to) {
-  for (int64_t k = 0; k < from.stride; ++k) {
+using Square = std::array<Floats, kLanes>;
+
+inline void transpose(Square& square) {
+#if HWY_TARGET != HWY_SCALAR
+  // Each round rotates an element's index, row and lane together, by one bit.
+#pragma GCC unroll 4
+  for (int64_t span = 1; span < kLanes; span *= 2) {
+    const Square old = square;
 #pragma GCC unroll 8
-    for (int64_t r = 0; r < to.stride; ++r) to.row(k)[r] = from.row(r)[k];
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
+      square[i] = Floats(hn::ConcatEven(kFloatTag, old[2 * i + 1].v, old[2 * i].v));
+      square[i + kLanes / 2] = Floats(hn::ConcatOdd(kFloatTag, old[2 * i + 1].v, old[2 * i].v));
+    }
+  }
+#else
+  static_cast<void>(square);
+#endif
+}
+
+/// Words run along the rows of `from`, and its rows become the columns of `to`.
+template <class T>
+HWY_NOINLINE TROUPE_KERNEL void pack_transposed(Matrix from, Rows to) {
+  for (int64_t r = 0; r < to.stride; r += kLanes) {
+    for (int64_t k = 0; k * Words<T>::kPerWord < from.cols; k += kLanes) {
+      Square square;
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kLanes; ++i) square[i] = words_along<T>(from, r + i, k);
+      transpose(square);
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kLanes; ++i) store(square[i], to.row(k + i) + r);
+    }
+  }
+}
+
+/// Starts loading a few rows. They lie too far apart for the processor to foresee them.
+template <class T>
+void prefetch(const Matrix& matrix) {
+  constexpr auto kLine = static_cast<int64_t>(64 / sizeof(T));
+  for (int64_t r = 0; r < matrix.rows; ++r) {
+    for (int64_t i = 0; i < matrix.cols; i += kLine)
+      __builtin_prefetch(row_of<T>(matrix, r) + i, 0, 2);
   }
 }
 
