@@ -26,7 +26,7 @@ using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::milliseconds;
 
 constexpr std::string_view kBeatPrefix = "beat-";
-constexpr Milliseconds kLongestBeat(500);
+constexpr Milliseconds kBeatPeriod(500);
 
 /// Who a job is. Its folder's name holds all of this, so no kill leaves a folder of unknown owner.
 struct Owner {
@@ -139,7 +139,7 @@ std::vector<std::string> await_silence(FileSystem& fs, const Path& run, Millisec
       }
       const auto silence = Clock::now() - watch.since;
       all_silent = all_silent && silence >= lease;
-      if (silence > 3 * kLongestBeat && !std::exchange(watch.announced, true)) {
+      if (silence > 3 * kBeatPeriod && !std::exchange(watch.announced, true)) {
         notify(fmt::format(
             "process {} on {} has not given up {}; it will be replaced after {:g} s "
             "of silence",
@@ -147,7 +147,7 @@ std::vector<std::string> await_silence(FileSystem& fs, const Path& run, Millisec
       }
     }
     if (all_silent) return jobs;
-    std::this_thread::sleep_for(std::min(lease, kLongestBeat) / 5);
+    std::this_thread::sleep_for(std::min(lease, kBeatPeriod) / 5);
   }
 }
 
@@ -183,11 +183,11 @@ JobLock::JobLock(FileSystem& fs, const Path& run, Milliseconds lease,
     throw;
   }
 
-  heart_ = std::jthread([this, period = std::min(lease / 4, kLongestBeat)](std::stop_token stop) {
+  heart_ = std::jthread([this](const std::stop_token& stop) {
     std::mutex mutex;
     std::condition_variable_any stopped;
     std::unique_lock lock(mutex);
-    while (!stopped.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) {
+    while (!stopped.wait_for(lock, stop, kBeatPeriod, [&] { return stop.stop_requested(); })) {
       try_to([&] { beat(); });
       if (replaced_) return;
     }

@@ -27,6 +27,7 @@ class ReplacedError : public Error {
 
 struct RunFolderOptions {
   /// How long a job that cannot be proven dead must be silent before it is replaced.
+  /// A live job shows itself twice a second.
   std::chrono::milliseconds lease = std::chrono::seconds(30);
   Patience patience = kDefaultPatience;
   /// Receives sentences for the user: what is being waited for, spared, put back or set aside.
