@@ -11,12 +11,6 @@
 namespace troupe::compute {
 namespace {
 
-Dropout some_dropout(Workbench& bench) {
-  return {.rate = 0.25F,
-          .site = 3,
-          .seed = bench.place<DropoutSeed>({{.key = key_from_seed(5), .first_token = 11}})};
-}
-
 void probe_linear(Workbench& bench, const ProbeSizes& sizes) {
   const std::int64_t outputs = 3 * sizes.width();
   const Matrix x = bench.input(sizes.tokens(), sizes.width());
@@ -57,7 +51,7 @@ void probe_norm(Workbench& bench, const ProbeSizes& sizes) {
   const std::int64_t cols = sizes.width();
   const AddNormArgs forward{.residual = bench.input(rows, cols),
                             .update = bench.input(rows, cols),
-                            .dropout = some_dropout(bench),
+                            .dropout = bench.dropout(),
                             .gain = bench.input(1, cols),
                             .bias = bench.input(1, cols),
                             .epsilon = 1e-5F,
@@ -96,53 +90,24 @@ void probe_elementwise(Workbench& bench, const ProbeSizes& sizes) {
   bench.keep(widened);
 }
 
-/// Causal self-attention on a packed projection, as a decoder has it.
-AttentionArgs self_attention(Workbench& bench, const ProbeSizes& sizes) {
-  const std::int64_t key_width = sizes.key_heads * sizes.head_size;
-  const Matrix packed = bench.input(sizes.tokens(), sizes.width() + 2 * key_width, 2);
-  std::vector<std::int32_t> offsets;
-  for (std::int64_t i = 0; i <= sizes.sequences; ++i) {
-    offsets.push_back(static_cast<std::int32_t>(i * sizes.length));
-  }
-  const Segments segments{bench.place(offsets), sizes.sequences, sizes.length};
-  return {.q = packed.slice_cols(0, sizes.width()),
-          .k = packed.slice_cols(sizes.width(), key_width),
-          .v = packed.slice_cols(sizes.width() + key_width, key_width),
-          .query_segments = segments,
-          .key_segments = segments,
-          .heads = sizes.heads,
-          .key_heads = sizes.key_heads,
-          .scale = 1 / std::sqrt(static_cast<float>(sizes.head_size)),
-          .causal = true,
-          .out = bench.output(sizes.tokens(), sizes.width()),
-          .stats = bench.output_fp32(sizes.tokens(), sizes.heads).as<float>()};
-}
-
-void run_attention(Workbench& bench, const AttentionArgs& args) {
-  const Matrix d_packed = bench.output(args.q.rows, args.q.stride);
-  const Matrix d_bias = args.bias ? bench.output_fp32(args.bias.rows, args.bias.cols) : Matrix{};
-  bench.backend().attention(args);
-  bench.backend().attention_backward(
-      {.forward = args,
-       .d_out = bench.input(args.out.rows, args.out.cols),
-       .d_q = d_packed.slice_cols(0, args.q.cols),
-       .d_k = d_packed.slice_cols(args.q.cols, args.k.cols),
-       .d_v = d_packed.slice_cols(args.q.cols + args.k.cols, args.v.cols),
-       .d_bias = d_bias});
-  bench.keep(args.out);
-  bench.keep(d_packed);
-  if (d_bias) bench.keep(d_bias);
+void run_attention(Workbench& bench, const AttentionArgs& forward) {
+  const AttentionBackwardArgs args = bench.backward_of(forward);
+  bench.backend().attention(forward);
+  bench.backend().attention_backward(args);
+  bench.keep(forward.out);
+  bench.keep(args.d_q.slice_cols(0, args.d_q.stride));
+  if (args.d_bias) bench.keep(args.d_bias);
 }
 
 void probe_causal_attention(Workbench& bench, const ProbeSizes& sizes) {
-  run_attention(bench, self_attention(bench, sizes));
+  run_attention(bench, bench.self_attention(sizes));
 }
 
 void probe_biased_attention(Workbench& bench, const ProbeSizes& sizes) {
-  AttentionArgs args = self_attention(bench, sizes);
+  AttentionArgs args = bench.self_attention(sizes);
   args.causal = false;
   args.bias = bench.input(sizes.heads * sizes.length, sizes.length);
-  args.dropout = some_dropout(bench);
+  args.dropout = bench.dropout();
   run_attention(bench, args);
 }
 
@@ -229,6 +194,43 @@ Indices Workbench::indices(std::int64_t count, std::int64_t limit) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::int32_t at) { return ids[at]; });
   return {place(ids), place(order), count};
+}
+
+Dropout Workbench::dropout() {
+  return {.rate = 0.25F,
+          .site = 3,
+          .seed = place<DropoutSeed>({{.key = key_from_seed(5), .first_token = 11}})};
+}
+
+AttentionArgs Workbench::self_attention(const ProbeSizes& sizes) {
+  const std::int64_t key_width = sizes.key_heads * sizes.head_size;
+  const Matrix packed = input(sizes.tokens(), sizes.width() + 2 * key_width, 2);
+  std::vector<std::int32_t> offsets;
+  for (std::int64_t i = 0; i <= sizes.sequences; ++i) {
+    offsets.push_back(static_cast<std::int32_t>(i * sizes.length));
+  }
+  const Segments segments{place(offsets), sizes.sequences, sizes.length};
+  return {.q = packed.slice_cols(0, sizes.width()),
+          .k = packed.slice_cols(sizes.width(), key_width),
+          .v = packed.slice_cols(sizes.width() + key_width, key_width),
+          .query_segments = segments,
+          .key_segments = segments,
+          .heads = sizes.heads,
+          .key_heads = sizes.key_heads,
+          .scale = 1 / std::sqrt(static_cast<float>(sizes.head_size)),
+          .causal = true,
+          .out = output(sizes.tokens(), sizes.width()),
+          .stats = output_fp32(sizes.tokens(), sizes.heads).as<float>()};
+}
+
+AttentionBackwardArgs Workbench::backward_of(const AttentionArgs& forward) {
+  const Matrix d_packed = output(forward.q.rows, forward.q.stride);
+  return {.forward = forward,
+          .d_out = input(forward.out.rows, forward.out.cols),
+          .d_q = d_packed.slice_cols(0, forward.q.cols),
+          .d_k = d_packed.slice_cols(forward.q.cols, forward.k.cols),
+          .d_v = d_packed.slice_cols(forward.q.cols + forward.k.cols, forward.v.cols),
+          .d_bias = forward.bias ? output_fp32(forward.bias.rows, forward.bias.cols) : Matrix{}};
 }
 
 void Workbench::keep(const Matrix& matrix) {

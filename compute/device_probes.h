@@ -27,6 +27,10 @@ class Workbench {
   Matrix output_fp32(std::int64_t rows, std::int64_t cols);
   /// Ids below `limit`, half of them equal.
   Indices indices(std::int64_t count, std::int64_t limit);
+  Dropout dropout();
+  /// Causal, on a packed projection, as a decoder has it. The gradient is packed too.
+  AttentionArgs self_attention(const ProbeSizes& sizes);
+  AttentionBackwardArgs backward_of(const AttentionArgs& forward);
 
   template <class T>
   T* place(const std::vector<T>& values) {

@@ -1,0 +1,57 @@
+# Finds what the CUDA module needs, and sets TROUPE_HAS_CUDA, TROUPE_HAS_CUDNN and TROUPE_HAS_NCCL.
+option(TROUPE_CUDA "Build the CUDA module wherever nvcc is" ON)
+set(TROUPE_HAS_CUDA OFF)
+set(TROUPE_HAS_CUDNN OFF)
+set(TROUPE_HAS_NCCL OFF)
+
+if(TROUPE_CUDA)
+  find_program(TROUPE_NVCC nvcc PATHS /usr/local/cuda/bin ENV CUDA_HOME PATH_SUFFIXES bin)
+endif()
+if(NOT TROUPE_CUDA OR NOT (TROUPE_NVCC OR CMAKE_CUDA_COMPILER))
+  message(STATUS "Building without the CUDA module")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${TROUPE_NVCC})
+endif()
+# Machine code for Ampere, Ada and Hopper. Newer GPUs compile Hopper's PTX when the module loads.
+set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "GPU architectures to build for")
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+if(CUDAToolkit_VERSION VERSION_LESS 12.0)
+  message(WARNING "Building without the CUDA module: it needs CUDA 12 or newer")
+  return()
+endif()
+set(TROUPE_HAS_CUDA ON)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_EXTENSIONS OFF)
+# CMake 3.25.1 does not know that nvcc has it.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+
+# Defines troupe::NAME from a library and the headers that belong to it, or says what is lost.
+function(troupe_find_nvidia_library name headers consequence)
+  string(TOUPPER ${name} upper)
+  find_library(${upper}_LIBRARY ${name} HINTS ${CUDAToolkit_LIBRARY_DIR})
+  set(found ${${upper}_LIBRARY})
+  foreach(header IN LISTS headers)
+    string(MAKE_C_IDENTIFIER ${header}_DIR variable)
+    find_path(${variable} ${header}
+              HINTS ${PROJECT_SOURCE_DIR}/.cache/cudnn-frontend/include ${CUDAToolkit_INCLUDE_DIRS})
+    list(APPEND found ${${variable}})
+  endforeach()
+  if(found MATCHES "NOTFOUND")
+    list(FILTER found INCLUDE REGEX "NOTFOUND")
+    message(WARNING "Building without ${name} (${found}): ${consequence}")
+    return()
+  endif()
+  list(POP_FRONT found library)
+  add_library(troupe::${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(troupe::${name} INTERFACE ${found})
+  target_link_libraries(troupe::${name} INTERFACE ${library})
+  set(TROUPE_HAS_${upper} ON PARENT_SCOPE)
+endfunction()
+
+troupe_find_nvidia_library(cudnn "cudnn_graph.h;cudnn_frontend.h"
+                           "bf16 attention will use troupe's own, slower kernel")
+troupe_find_nvidia_library(nccl nccl.h "GPUs will exchange through MPI and host memory")

@@ -1,0 +1,50 @@
+// Starts troupe's own kernels. Each function does what Backend's of the same name does.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+
+#include "compute/kernel_args.h"
+
+namespace troupe::compute::cuda {
+
+/// Where kernels run.
+struct Queue {
+  cudaStream_t stream = nullptr;
+  int multiprocessors = 0;
+  /// The most shared memory that a block may ask for.
+  std::size_t shared_bytes = 0;
+  /// Device memory on 256 bytes, for the work that is enqueued before the next call.
+  std::function<void*(std::size_t bytes)> scratch;
+};
+
+void convert(const Queue& queue, const Matrix& from, const Matrix& to);
+void add(const Queue& queue, const Matrix& a, const Matrix& b, const Matrix& out);
+void activation(const Queue& queue, const ActivationArgs& args);
+void activation_backward(const Queue& queue, const ActivationBackwardArgs& args);
+/// Copies or adds `row` to every row of `out`, which may be strided.
+void repeat_row(const Queue& queue, const Matrix& row, const Matrix& out, bool accumulate);
+
+void sum_rows(const Queue& queue, const Matrix& in, const GradientSum& out);
+/// As `sum_rows`, for a matrix of few rows, which may be strided. Uses no scratch.
+void sum_few_rows(const Queue& queue, const Matrix& in, const GradientSum& out);
+void sum(const Queue& queue, const SumArgs& args);
+
+void embedding(const Queue& queue, const EmbeddingArgs& args);
+void embedding_backward(const Queue& queue, const EmbeddingBackwardArgs& args);
+void add_norm(const Queue& queue, const AddNormArgs& args);
+void add_norm_backward(const Queue& queue, const AddNormBackwardArgs& args);
+void cross_entropy(const Queue& queue, const CrossEntropyArgs& args);
+
+/// The stats are each query's log-sum-exp, by segment, then head, then position. For segments of
+/// one length that is cuDNN's layout, so either's backward can follow either's forward.
+void attention(const Queue& queue, const AttentionArgs& args);
+void attention_backward(const Queue& queue, const AttentionBackwardArgs& args);
+
+void plan_update(const Queue& queue, const StepTotals* totals, const AdamWSettings& settings,
+                 UpdatePlan* plan);
+void adamw(const Queue& queue, const AdamWArgs& args);
+
+}  // namespace troupe::compute::cuda

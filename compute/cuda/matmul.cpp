@@ -1,0 +1,160 @@
+// cuBLASLt is column-major, so it sees each of our matrices transposed, and is asked for
+// out^T = op(b)^T * op(a)^T: our `b` is its first operand.
+#include "compute/cuda/matmul.h"
+
+#include <fmt/core.h>
+
+#include <bit>
+
+#include "core/error.h"
+
+namespace troupe::compute::cuda {
+namespace {
+
+constexpr std::size_t kWorkspaceBytes = std::size_t{32} << 20U;
+/// Bounds the cache when batches come in many shapes.
+constexpr std::size_t kMostPlans = 4096;
+constexpr std::array<float, 2> kBetas{0, 1};
+
+void require(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw DeviceError(fmt::format("cuBLASLt cannot {}: {}", action, cublasLtGetStatusString(status)));
+}
+
+/// In bytes, up to the 256 beyond which cuBLASLt does not care.
+std::uint32_t alignment_of(const Matrix& matrix) {
+  return 1U << std::countr_zero(reinterpret_cast<std::uintptr_t>(matrix.data) | 256U);
+}
+
+template <class Value>
+void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name,
+         const std::type_identity_t<Value>& value) {
+  require(cublasLtMatmulDescSetAttribute(operation, name, &value, sizeof(Value)),
+          "describe a product");
+}
+
+template <class Value>
+void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttributes_t name,
+         const std::type_identity_t<Value>& value) {
+  require(cublasLtMatmulPreferenceSetAttribute(preference, name, &value, sizeof(Value)),
+          "describe a product");
+}
+
+cublasLtMatrixLayout_t make_layout(const Matrix& matrix) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  const cudaDataType type = matrix.dtype == DType::kFloat32 ? CUDA_R_32F : CUDA_R_16BF;
+  require(cublasLtMatrixLayoutCreate(&layout, type, matrix.cols, matrix.rows, matrix.stride),
+          "describe a matrix");
+  return layout;
+}
+
+cublasLtMatmulDesc_t make_operation() {
+  cublasLtMatmulDesc_t operation = nullptr;
+  require(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+          "describe a product");
+  return operation;
+}
+
+auto make_preference(const MatmulArgs& args) {
+  cublasLtMatmulPreference_t preference = nullptr;
+  require(cublasLtMatmulPreferenceCreate(&preference), "describe a product");
+  Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(preference);
+  set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
+  // The other schemes add up a split product in the output's type.
+  if (args.out.dtype != DType::kFloat32) {
+    set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                       CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  }
+  set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(args.b));
+  set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(args.a));
+  for (const auto name :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    set<std::uint32_t>(preference, name, alignment_of(args.out));
+  }
+  return owner;
+}
+
+}  // namespace
+
+Multiplier::Multiplier(Gpu& gpu) : gpu_(gpu), betas_(gpu.allocate(sizeof kBetas)) {
+  cublasLtHandle_t handle = nullptr;
+  require(cublasLtCreate(&handle), "start");
+  handle_.reset(handle);
+  copy(betas_.get(), kBetas.data(), sizeof kBetas, cudaMemcpyHostToDevice, gpu.stream());
+}
+
+void Multiplier::matmul(const MatmulArgs& args) {
+  const Plan& plan = plan_for(args);
+  if (!plan.algorithm && args.bias) {
+    // Not every shape has a kernel that adds the bias itself.
+    repeat_row(gpu_.queue(), args.bias, args.out, args.accumulate);
+    MatmulArgs plain = args;
+    plain.bias = {};
+    plain.accumulate = true;
+    return matmul(plain);
+  }
+  if (!plan.algorithm) {
+    throw DeviceError(
+        fmt::format("cuBLASLt has no algorithm for a product of {} [{}, {}] and [{}, {}]",
+                    name_of(args.a.dtype), args.a.rows, args.a.cols, args.b.rows, args.b.cols));
+  }
+  if (args.bias) {
+    set<const void*>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data);
+  }
+  const bool scaled = args.scale != nullptr;
+  const float* betas = scaled ? reinterpret_cast<const float*>(betas_.get()) : kBetas.data();
+  require(cublasLtMatmul(handle_.get(), plan.operation.get(), scaled ? args.scale : &kBetas[1],
+                         args.b.data, plan.b.get(), args.a.data, plan.a.get(),
+                         betas + (args.accumulate ? 1 : 0), args.out.data, plan.out.get(),
+                         args.out.data, plan.out.get(), &*plan.algorithm,
+                         gpu_.queue().scratch(kWorkspaceBytes), kWorkspaceBytes, gpu_.stream()),
+          "multiply");
+}
+
+const Multiplier::Plan& Multiplier::plan_for(const MatmulArgs& args) {
+  decltype(plans_)::key_type key{args.transpose_a, args.transpose_b, args.scale != nullptr,
+                                 args.bias ? alignment_of(args.bias) : 0};
+  std::size_t next = 4;
+  for (const Matrix& matrix : {args.a, args.b, args.out}) {
+    for (const std::int64_t fact :
+         {matrix.rows, matrix.cols, matrix.stride, std::int64_t{alignment_of(matrix)},
+          static_cast<std::int64_t>(matrix.dtype)}) {
+      key.at(next++) = fact;
+    }
+  }
+  if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+  if (plans_.size() >= kMostPlans) plans_.clear();
+  return plans_.emplace(key, make_plan(args)).first->second;
+}
+
+Multiplier::Plan Multiplier::make_plan(const MatmulArgs& args) {
+  Plan plan;
+  plan.operation.reset(make_operation());
+  plan.a.reset(make_layout(args.a));
+  plan.b.reset(make_layout(args.b));
+  plan.out.reset(make_layout(args.out));
+  cublasLtMatmulDesc_t operation = plan.operation.get();
+  const auto op = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, op(args.transpose_b));
+  set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, op(args.transpose_a));
+  if (args.scale != nullptr) {
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_DEVICE);
+  }
+  if (args.bias) {
+    // The heuristic reads the bias's alignment from its pointer.
+    set<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data);
+  }
+
+  cublasLtMatmulHeuristicResult_t best{};
+  int found = 0;
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle_.get(), operation, plan.b.get(), plan.a.get(), plan.out.get(), plan.out.get(),
+      make_preference(args).get(), 1, &best, &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return plan;
+  require(status, "choose an algorithm");
+  if (found > 0) plan.algorithm = best.algo;
+  return plan;
+}
+
+}  // namespace troupe::compute::cuda

@@ -1,0 +1,151 @@
+// The communicator is non-blocking, which is what makes it safe to abort: no call waits inside NCCL
+// for a rank that may be dead.
+#include <fmt/core.h>
+#include <nccl.h>
+
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "compute/cuda/links.h"
+#include "core/error.h"
+
+namespace troupe::compute::cuda {
+namespace {
+
+/// Closing waits for the other ranks, which after a failure may never close.
+constexpr Seconds kClosingTimeout(5);
+
+ncclUniqueId agree_on_id(Communicator& communicator) {
+  ncclUniqueId id{};
+  const bool made = communicator.place().rank == 0 && ncclGetUniqueId(&id) == ncclSuccess;
+  const std::string bytes = communicator.broadcast({id.internal, made ? sizeof id.internal : 0});
+  if (bytes.empty()) {
+    throw DeviceError(fmt::format("NCCL cannot start on rank 0: {}", ncclGetLastError(nullptr)));
+  }
+  std::memcpy(id.internal, bytes.data(), sizeof id.internal);
+  return id;
+}
+
+class NcclLink final : public Link {
+ public:
+  NcclLink(Gpu& gpu, Communicator& communicator, Seconds timeout)
+      : main_(gpu.stream()), place_(communicator.place()), timeout_(timeout) {
+    // First, so that no failure of this rank's own can leave the others in the broadcast.
+    const ncclUniqueId id = agree_on_id(communicator);
+    stream_ = make_stream(/*urgent=*/true);
+    event_ = make_event();
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    complete(ncclCommInitRankConfig(&comm_, place_.size, id, place_.rank, &config));
+  }
+
+  ~NcclLink() override {
+    if (comm_ == nullptr) return;
+    timeout_ = std::min(timeout_, kClosingTimeout);
+    try {
+      complete(ncclCommFinalize(comm_));
+      ncclCommDestroy(comm_);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has been aborted instead.
+    }
+  }
+
+  [[nodiscard]] int rank() const override { return place_.rank; }
+  [[nodiscard]] int size() const override { return place_.size; }
+
+  // NCCL's own reduce-scatter and all-gather need equal shares. One rooted call per share moves the
+  // same bytes in one launch, in place.
+
+  void reduce_scatter(float* buffer, std::span<const std::int64_t> cuts) override {
+    for_each_share(cuts, [&](std::int64_t first, std::int64_t count, int owner) {
+      return ncclReduce(buffer + first, buffer + first, count, ncclFloat32, ncclSum, owner, comm_,
+                        stream_.get());
+    });
+  }
+
+  void all_gather(const Matrix& buffer, std::span<const std::int64_t> cuts) override {
+    for_each_share(cuts, [&](std::int64_t first, std::int64_t count, int owner) {
+      void* share = buffer.slice_cols(first, count).data;
+      return ncclBroadcast(share, share, count * size_of(buffer.dtype), ncclUint8, owner, comm_,
+                           stream_.get());
+    });
+  }
+
+  void all_reduce(double* values, std::int64_t count) override {
+    begin();
+    complete(ncclAllReduce(values, values, count, ncclFloat64, ncclSum, comm_, stream_.get()));
+  }
+
+  void wait() override { follow(main_, stream_.get(), event_); }
+
+  void check_health(Seconds waited) override { is_ready(waited); }
+
+ private:
+  void begin() {
+    check_health({});
+    follow(stream_.get(), main_, event_);
+  }
+
+  template <class Call>
+  void for_each_share(std::span<const std::int64_t> cuts, Call call) {
+    begin();
+    require(ncclGroupStart());
+    ncclResult_t result = ncclSuccess;
+    for (int owner = 0; owner < size() && is_fine(result); ++owner) {
+      const std::int64_t count = cuts[owner + 1] - cuts[owner];
+      if (count > 0) result = call(cuts[owner], count, owner);
+    }
+    const ncclResult_t ended = ncclGroupEnd();
+    require(result);
+    complete(ended);
+  }
+
+  static bool is_fine(ncclResult_t result) {
+    return result == ncclSuccess || result == ncclInProgress;
+  }
+
+  void require(ncclResult_t result) {
+    if (is_fine(result)) return;
+    fail(fmt::format("NCCL failed: {}. {}", ncclGetErrorString(result), ncclGetLastError(comm_)));
+  }
+
+  /// Waits until the call has taken effect. Only then is its work on the stream.
+  void complete(ncclResult_t result) {
+    require(result);
+    poll([&](Seconds waited) { return is_ready(waited); });
+  }
+
+  bool is_ready(Seconds waited) {
+    if (!failure_.empty()) throw DeviceError(failure_);
+    ncclResult_t state = ncclSuccess;
+    require(ncclCommGetAsyncError(comm_, &state));
+    require(state);
+    if (waited > timeout_) {
+      fail(fmt::format("waited {:g} s (parallel.timeout_s) for the GPU and the other ranks",
+                       timeout_.count()));
+    }
+    return state == ncclSuccess;
+  }
+
+  [[noreturn]] void fail(const std::string& reason) {
+    failure_ = reason;
+    if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
+    throw DeviceError(failure_);
+  }
+
+  cudaStream_t main_;
+  RankPlace place_;
+  Seconds timeout_;
+  Stream stream_;
+  Event event_;
+  ncclComm_t comm_ = nullptr;
+  std::string failure_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_nccl_link(Gpu& gpu, Communicator& communicator, Seconds timeout) {
+  return std::make_unique<NcclLink>(gpu, communicator, timeout);
+}
+
+}  // namespace troupe::compute::cuda

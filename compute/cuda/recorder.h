@@ -1,0 +1,54 @@
+// Replays repeated work as CUDA graphs.
+//
+// Collectives stay out of the graphs: a recording is a run of graphs with calls to the link between
+// them. NCCL requires all ranks or none to capture a collective, and ranks whose batches differ in
+// shape record at different steps. It also lets a link that needs the host take part.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "compute/cuda/gpu.h"
+
+namespace troupe::compute::cuda {
+
+/// Also the back end's collectives, which it passes on to the GPU's link, if there is one.
+class Recorder final : public Collectives {
+ public:
+  explicit Recorder(Gpu& gpu) : gpu_(gpu) {}
+
+  /// Backend::run_repeatable. The first call with a key runs `work` as it is, so that its plans and
+  /// memory exist, and the second records it.
+  void run(std::span<const std::int64_t> key, const std::function<void()>& work);
+  /// Throws while recording, when `action` would not be repeated.
+  void forbid_while_recording(const char* action) const;
+
+  [[nodiscard]] int rank() const override;
+  [[nodiscard]] int size() const override;
+  void reduce_scatter(float* buffer, std::span<const std::int64_t> cuts) override;
+  void all_gather(const Matrix& buffer, std::span<const std::int64_t> cuts) override;
+  void all_reduce(double* values, std::int64_t count) override;
+  void wait() override;
+  void progress() override {}
+
+ private:
+  using Recording = std::vector<std::function<void()>>;
+
+  Recording record_work(const std::function<void()>& work);
+  void begin_graph();
+  void end_graph();
+  void call_link(const std::function<void(Link&)>& call);
+  void drop_stale_recordings();
+
+  Gpu& gpu_;
+  /// No value yet for a key that has been seen once.
+  std::map<std::vector<std::int64_t>, std::optional<Recording>> recordings_;
+  std::uint64_t memory_epoch_ = 0;
+  std::optional<Recording> open_;
+};
+
+}  // namespace troupe::compute::cuda

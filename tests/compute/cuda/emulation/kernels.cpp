@@ -1,0 +1,12 @@
+// The kernels' own source, compiled for the emulator.
+#include "tests/compute/cuda/emulation/hardware.h"
+
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "compute/cuda/kernels/attention.cu"
+#include "compute/cuda/kernels/cross_entropy.cu"
+#include "compute/cuda/kernels/elementwise.cu"
+#include "compute/cuda/kernels/embedding.cu"
+#include "compute/cuda/kernels/norm.cu"
+#include "compute/cuda/kernels/optimizer.cu"
+#include "compute/cuda/kernels/sums.cu"
+// NOLINTEND(bugprone-suspicious-include)

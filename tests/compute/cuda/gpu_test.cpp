@@ -1,0 +1,118 @@
+// What a GPU must pass beyond the shared suite, whether it is emulated or real.
+#include <gmock/gmock.h>
+
+#include <numeric>
+#include <thread>
+
+#include "compute/cpu/cpu_backend.h"
+#include "tests/compute/backend_under_test.h"
+#include "tests/compute/cuda/scenarios.h"
+#include "tests/compute/golden.h"
+#include "tests/compute/op_fixture.h"
+#include "tests/compute/thread_ranks.h"
+
+namespace troupe::compute::testing {
+
+::testing::AssertionResult agrees_with_the_cpu(Backend& backend, const ProbeSizes& sizes,
+                                               std::string_view probe) {
+  SoloCommunicator solo;
+  const auto results = compare_backends(backend, *make_cpu_backend(solo, 1), sizes, probe);
+  for (const ProbeResult& result : results) {
+    if (!result.passed()) return ::testing::AssertionFailure() << result.describe();
+  }
+  return ::testing::AssertionResult(!results.empty());
+}
+
+namespace {
+
+using ::testing::DoubleNear;
+using ::testing::Pointwise;
+
+class GpuTest : public OpTest {};
+
+TEST_F(GpuTest, PassesTheStartUpCheck) { EXPECT_TRUE(agrees_with_the_cpu(backend(), kQuickCheck)); }
+
+TEST_F(GpuTest, AgreesWithTheCpuAtSizesThatCudnnTakes) {
+  EXPECT_TRUE(agrees_with_the_cpu(backend(), kCudnnSizes));
+}
+
+TEST_F(GpuTest, AgreesWithTheCpuOnRowsWiderThanABlock) {
+  for (const std::int64_t width : {1031, 4104}) {
+    const ProbeSizes sizes{.sequences = 1, .length = 11, .heads = 1, .head_size = width};
+    EXPECT_TRUE(agrees_with_the_cpu(backend(), sizes, "norm")) << width;
+  }
+  // The second is too long for shared memory.
+  for (const std::int64_t vocab : {20001, 70001}) {
+    EXPECT_TRUE(agrees_with_the_cpu(backend(), {.length = 3, .vocab = vocab}, "cross-entropy"));
+  }
+}
+
+TEST_F(GpuTest, AgreesWithTheCpuOnHeadsWiderThanATile) {
+  for (const std::int64_t head_size : {104, 136}) {
+    const ProbeSizes sizes{
+        .sequences = 1, .length = 37, .heads = 2, .key_heads = 1, .head_size = head_size};
+    EXPECT_TRUE(agrees_with_the_cpu(backend(), sizes, "attention")) << head_size;
+  }
+}
+
+TEST_F(GpuTest, MovesMoreThanItsBuffersHoldAndLetsTheSourceBeReused) {
+  std::vector<std::int32_t> values(5'000'003);
+  std::iota(values.begin(), values.end(), 0);
+  const std::vector<std::int32_t> sent = values;
+  const std::int32_t* on_device = to_device(values);
+  std::ranges::fill(values, -1);
+  backend().download(std::as_writable_bytes(std::span(values)), on_device);
+  EXPECT_TRUE(values == sent);
+
+  std::ranges::fill(values, -1);
+  std::jthread([&] {
+    backend().download_settled(std::as_writable_bytes(std::span(values)), on_device);
+  }).join();
+  EXPECT_TRUE(values == sent);
+}
+
+TEST_F(GpuTest, ReplaysWorkOnNewValuesWhileAnotherThreadTakesASnapshot) {
+  const float* settled = to_device(std::vector{7.0F});
+  const Matrix term = Matrix::dense(to_device(std::vector{0.0F}), DType::kFloat32, 1, 1);
+  const Matrix total = Matrix::dense(to_device(std::vector{0.0F}), DType::kFloat32, 1, 1);
+  ASSERT_EQ(to_host(settled), 7);
+  int calls = 0;
+  for (const float value : {1.0F, 20.0F, 300.0F, 4000.0F}) {
+    backend().upload(term.data, std::as_bytes(std::span(&value, 1)));
+    backend().run_repeatable(std::array{std::int64_t{1}}, [&] {
+      ++calls;
+      backend().add(total, term, total);
+      float seen = 0;
+      std::jthread([&] {
+        backend().download_settled(std::as_writable_bytes(std::span(&seen, 1)), settled);
+      }).join();
+      EXPECT_EQ(seen, 7);
+    });
+  }
+  EXPECT_EQ(to_host(total.as<const float>()), 4321);
+  EXPECT_EQ(calls, 2);
+}
+
+TEST_F(GpuTest, TwoRanksFollowPyTorchAndResumeWithTheSameBits) {
+  for (const Sharding sharding : {Sharding::kOptimizer, Sharding::kFull}) {
+    LearnerOptions options = golden().options;
+    options.sharding = sharding;
+    run_on_ranks(2, [&](Communicator& communicator) {
+      const auto gpu = open_backend_under_test(communicator);
+      Learner learner(*gpu, options);
+      write_state(*gpu, learner, golden().weights, 0);
+      const Trace start = train(*gpu, learner, {1, 4}, 1);
+      const Trace rest = train(*gpu, learner, {4, 6}, 1);
+      const auto expected = std::span(golden().trace.losses);
+      EXPECT_THAT(start.losses, Pointwise(DoubleNear(1e-4), expected.first(3)));
+      EXPECT_THAT(rest.losses, Pointwise(DoubleNear(1e-4), expected.subspan(3, 2)));
+
+      Learner resumed(*gpu, options);
+      write_state(*gpu, resumed, start.final_state, 3);
+      EXPECT_EQ(train(*gpu, resumed, {4, 6}, 1).final_state, rest.final_state);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace troupe::compute::testing

@@ -1,0 +1,136 @@
+// The back end's host code, as the libraries' doubles see it.
+#include <latch>
+
+#include "tests/compute/cuda/emulated_test.h"
+#include "tests/compute/cuda/scenarios.h"
+#include "tests/compute/golden.h"
+#include "tests/compute/thread_ranks.h"
+
+namespace troupe::compute::testing {
+namespace {
+
+using emulation::controls;
+using emulation::observations;
+using ::testing::HasSubstr;
+
+using CudaHost = EmulatedTest;
+
+constexpr std::array<std::int64_t, 1> kKey{1};
+
+TEST_F(CudaHost, ASteadyStepIsTwoGraphsAndNeverWaits) {
+  const auto gpu = open();
+  Learner learner(*gpu, golden().options);
+  learner.initialize();
+  const auto step = [&] {
+    learner.accumulate(golden_batch(1, {0, 3}), {.step = 1});
+    learner.update(1e-3);
+  };
+  for (int warm_up = 0; warm_up < 2; ++warm_up) {
+    step();
+    learner.finish_step();
+  }
+  observations() = {};
+  step();
+  EXPECT_EQ(observations().graph_launches, 2);
+  EXPECT_EQ(observations().kernel_launches, 0);
+  EXPECT_EQ(observations().heuristic_queries, 0);
+  EXPECT_EQ(observations().host_waits, 0);
+  EXPECT_TRUE(learner.finish_step().applied);
+}
+
+TEST_F(CudaHost, FreeingMemoryDropsTheRecordings) {
+  const auto gpu = open();
+  for (int round = 0; round < 2; ++round) {
+    const DeviceMemory memory = gpu->allocate(4);
+    int calls = 0;
+    for (int repeat = 0; repeat < 3; ++repeat) {
+      gpu->run_repeatable(kKey, [&] {
+        ++calls;
+        gpu->zero(memory.get(), 4);
+      });
+    }
+    EXPECT_EQ(calls, 2);
+  }
+}
+
+TEST_F(CudaHost, WorkThatCannotBeRecordedIsRefusedAndTheDeviceLivesOn) {
+  const auto gpu = open();
+  const DeviceMemory memory = gpu->allocate(4);
+  const auto run = [&] {
+    gpu->run_repeatable(kKey, [&] { gpu->upload(memory.get(), std::array<std::byte, 4>{}); });
+  };
+  run();
+  EXPECT_THAT(run, fails_with<DeviceError>("must not upload"));
+  EXPECT_TRUE(agrees_with_the_cpu(*gpu, kQuickCheck, "linear"));
+}
+
+TEST_F(CudaHost, OwnBackwardFollowsCudnnsForwardAndSaysSoOnce) {
+  if (!TROUPE_HAS_CUDNN) GTEST_SKIP() << "this build has no cuDNN";
+  controls().cudnn_refuses_backward = true;
+  std::vector<std::string> lines;
+  const auto gpu =
+      open({.check_gpu = false, .notify = [&](const std::string& line) { lines.push_back(line); }});
+  EXPECT_TRUE(agrees_with_the_cpu(*gpu, kCudnnSizes, "attention, causal"));
+  EXPECT_EQ(observations().sdpa_runs, 2);  // The probe runs twice.
+  EXPECT_THAT(lines, ::testing::ElementsAre(HasSubstr("no engine for backward")));
+}
+
+TEST_F(CudaHost, SaysWhyAGpuCannotBeUsed) {
+  const auto attempt = [&] { open(); };
+  controls().major_capability = 7;
+  EXPECT_THAT(attempt, fails_with<InputError>("has compute capability 7.0, and troupe needs 8.0"));
+  controls().gpus = 0;
+  EXPECT_THAT(attempt, fails_with<DeviceError>("no CUDA-capable device"));
+  controls().driver_version = 11040;
+  EXPECT_THAT(attempt, fails_with<DeviceError>("driver is for CUDA 11.4"));
+  controls().driver_version = 0;
+  EXPECT_THAT(attempt, fails_with<DeviceError>("is not installed"));
+}
+
+TEST_F(CudaHost, RunningOutOfMemoryNamesTheSettingToLower) {
+  const auto gpu = open();
+  EXPECT_THAT([&] { gpu->allocate(std::size_t{1} << 40U); },
+              fails_with<DeviceError>("train.micro_batch_size"));
+}
+
+TEST_F(CudaHost, RanksPickTheirGpusByLocalRank) {
+  run_on_ranks(3, [](Communicator& communicator) {
+    EXPECT_THAT(open(communicator)->info().description,
+                HasSubstr("GPU " + std::to_string(communicator.place().local_rank)));
+  });
+}
+
+TEST_F(CudaHost, SharingAGpuIsRefusedOnEveryRankUnlessAskedFor) {
+  controls().gpus = 2;
+  run_on_ranks(3, [](Communicator& communicator) {
+    EXPECT_THAT([&] { open(communicator); }, fails_with<InputError>("2 ranks would share GPU 0"));
+
+    const auto gpu = open(communicator, {.share_gpu = true, .check_gpu = false});
+    Learner learner(*gpu, golden().options);
+    write_state(*gpu, learner, golden().weights, 0);
+    EXPECT_THAT(train(*gpu, learner, {1, 4}).losses,
+                ::testing::Pointwise(::testing::DoubleNear(1e-4),
+                                     std::span(golden().trace.losses).first(3)));
+  });
+}
+
+TEST_F(CudaHost, ARankThatStopsAnsweringEndsInAnAbortAndALastingError) {
+  if (!TROUPE_HAS_NCCL) GTEST_SKIP() << "this build has no NCCL";
+  std::latch given_up(1);
+  run_on_ranks(2, [&](Communicator& communicator) {
+    const bool waits = communicator.place().rank == 0;
+    const auto gpu = open(communicator, {.timeout_s = 2, .check_gpu = false});
+    if (!waits) return given_up.wait();
+    const DeviceMemory value = allocate_zeros(*gpu, sizeof(double));
+    gpu->collectives().all_reduce(reinterpret_cast<double*>(value.get()), 1);
+    gpu->collectives().wait();
+    const auto read = [&] { gpu->download({}, value.get()); };
+    EXPECT_THAT(read, fails_with<DeviceError>("waited 2 s (parallel.timeout_s)"));
+    EXPECT_THAT(read, fails_with<DeviceError>("waited 2 s"));
+    EXPECT_EQ(observations().nccl_aborts, 1);
+    given_up.count_down();
+  });
+}
+
+}  // namespace
+}  // namespace troupe::compute::testing
