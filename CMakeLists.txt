@@ -22,6 +22,10 @@ add_subdirectory(messages)
 add_subdirectory(actors)
 add_subdirectory(launcher)
 
+if(TARGET troupe_cuda)
+  add_dependencies(troupe troupe_cuda)
+endif()
+
 if(BUILD_TESTING)
   add_subdirectory(tests)
 endif()

@@ -40,7 +40,7 @@ if(TROUPE_HAS_NCCL)
 endif()
 
 if(TROUPE_HAS_CUDNN)
-  troupe_library(cuda_sdpa SOURCES sdpa.cpp PUBLIC troupe_core PRIVATE troupe::cudnn)
+  troupe_library(cuda_sdpa SOURCES sdpa.cpp PUBLIC troupe_core PRIVATE troupe::cudnn CUDA::nvrtc)
   target_include_directories(troupe_cuda_sdpa SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(troupe_cuda_sdpa PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
   # It runs only when planning and recording, and optimizing it would take long.
