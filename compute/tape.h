@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <memory>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -101,9 +102,10 @@ class Tape {
   Tensor result(Buffer values);
 
   template <class Function>
-  void record(Function backward) {
-    if (mode_.gradients)
-      entries_.push_back(arena_.make_shared<EntryOf<Function>>(std::move(backward)));
+  void record(Function&& backward) {
+    if (!mode_.gradients) return;
+    entries_.push_back(
+        arena_.make_shared<EntryOf<std::decay_t<Function>>>(std::forward<Function>(backward)));
   }
 
   void add_gradient(const GradientSlot& slot, Buffer gradient);

@@ -164,7 +164,7 @@ TEST_P(OpTest, LooksUpEmbeddingsAndAddsUpRepeatedRows) {
     for (int i = 0; i < rows; ++i) ids[i] = (i * i + 3) % 7;
     std::iota(order.begin(), order.end(), 0);
     const std::vector<std::int32_t> positions = order;
-    std::ranges::stable_sort(order, {}, [&](int i) { return ids[i]; });
+    std::ranges::sort(order, {}, [&](int i) { return std::pair(ids[i], i); });
     EmbeddingArgs args{.table = random(kTableRows, cols),
                        .indices = {to_device(ids), to_device(order), rows},
                        .out = garbage(rows, cols)};
@@ -323,44 +323,52 @@ TEST_P(OpTest, GeluIsFiniteFarOutAndKeepsNan) {
   }
 }
 
-TEST_P(OpTest, CrossEntropySkipsPaddingAndLeavesTheGradient) {
-  for (const auto& [rows, classes] : kSizes) {
-    for (const int64_t cols : {classes, round_up(classes + 1, 64)}) {
-      // Far from zero, so that a softmax that does not subtract the maximum overflows.
-      const Matrix logits = to_device(tabulate(rows, cols, [&](auto r, auto c) {
-        return c < classes ? (r % 2 == 0 ? 100 : -100) + 6 * std::sin(r + 7.0 * c) : 1e4;
-      }));
-      std::vector<std::int32_t> targets(rows);
-      std::vector<float> weights(rows);
-      for (int r = 0; r < rows; ++r) {
-        targets[r] = static_cast<int>(classes - 1 - (r * 5) % classes);
-        weights[r] = static_cast<float>((r + 1) % 3) / 2;
+class CrossEntropyTest : public OpTest {
+ protected:
+  void check(int64_t rows, int64_t classes, int64_t cols) {
+    // Far from zero, so that a softmax that does not subtract the maximum overflows.
+    const Matrix logits = to_device(tabulate(rows, cols, [&](auto r, auto c) {
+      return c < classes ? (r % 2 == 0 ? 100 : -100) + 6 * std::sin(r + 7.0 * c) : 1e4;
+    }));
+    std::vector<std::int32_t> targets(rows);
+    std::vector<float> weights(rows);
+    for (int r = 0; r < rows; ++r) {
+      targets[r] = static_cast<int>(classes - 1 - (r * 5) % classes);
+      weights[r] = static_cast<float>((r + 1) % 3) / 2;
+    }
+    const HostMatrix x = to_host(logits);
+    const HostMatrix log_totals = tabulate(1, rows, [&](auto /*row*/, auto r) {
+      return std::log(sum_over(classes, [&](auto c) { return std::exp(x(r, c)); }));
+    });
+    const HostMatrix gradient = tabulate(rows, cols, [&](auto r, auto c) {
+      return c < classes
+                 ? weights[r] * (std::exp(x(r, c) - log_totals(0, r)) - (c == targets[r] ? 1 : 0))
+                 : 0;
+    });
+    for (const bool want_gradient : {false, true}) {
+      const Matrix losses = garbage(1, rows, kFp32);
+      backend().cross_entropy({logits, classes, to_device(targets), to_device(weights),
+                               losses.as<float>(), want_gradient});
+      if (classes == 1) {
+        EXPECT_NEAR(to_host(losses)(0, 0), 0, 1e-5);
+        continue;
       }
-      const HostMatrix x = to_host(logits);
-      const HostMatrix log_totals = tabulate(1, rows, [&](auto /*row*/, auto r) {
-        return std::log(sum_over(classes, [&](auto c) { return std::exp(x(r, c)); }));
-      });
-      const HostMatrix gradient = tabulate(rows, cols, [&](auto r, auto c) {
-        return c < classes
-                   ? weights[r] * (std::exp(x(r, c) - log_totals(0, r)) - (c == targets[r] ? 1 : 0))
-                   : 0;
-      });
-      for (const bool want_gradient : {false, true}) {
-        const Matrix losses = garbage(1, rows, kFp32);
-        backend().cross_entropy({logits, classes, to_device(targets), to_device(weights),
-                                 losses.as<float>(), want_gradient});
-        if (classes == 1) {
-          EXPECT_NEAR(to_host(losses)(0, 0), 0, 1e-5);
-          continue;
-        }
-        EXPECT_TRUE(matches(losses, tabulate(1, rows, [&](auto /*row*/, auto r) {
-                              return weights[r] * (log_totals(0, r) - x(r, targets[r]));
-                            })));
-        EXPECT_TRUE(matches(logits, want_gradient ? gradient : x, 2));
-      }
+      EXPECT_TRUE(matches(losses, tabulate(1, rows, [&](auto /*row*/, auto r) {
+                            return weights[r] * (log_totals(0, r) - x(r, targets[r]));
+                          })));
+      EXPECT_TRUE(matches(logits, want_gradient ? gradient : x, 2));
     }
   }
+};
+
+TEST_P(CrossEntropyTest, SkipsPaddingAndLeavesTheGradient) {
+  for (const auto& [rows, classes] : kSizes) {
+    check(rows, classes, classes);
+    check(rows, classes, round_up(classes + 1, 64));
+  }
 }
+
+TROUPE_TEST_BOTH_TYPES(CrossEntropyTest);
 
 class AdamWTest : public OpTest {
  protected:
