@@ -2,6 +2,7 @@ find_library(LEVELDB_LIBRARY leveldb REQUIRED)
 
 troupe_library(checkpoint
   SOURCES
+    average.cpp
     bundle/data_stream.cpp
     bundle/index.cpp
     bundle/merge.cpp
@@ -11,6 +12,7 @@ troupe_library(checkpoint
     bundle/thread_team.cpp
     bundle/writer.cpp
     catalog.cpp
+    compare.cpp
     copy_buffer.cpp
     job_lock.cpp
     metadata.cpp

@@ -18,7 +18,10 @@ namespace {
 
 Location at_prefix(FileSystem& fs, const Path& prefix) {
   const Path folder = parent_of(prefix);
-  return {folder, prefix, prefix.filename() == kBundleName && exists(fs, folder / kManifestFile)};
+  // Two signs, so that a checkpoint that has lost one of them is still known, as damaged.
+  const bool is_ours = exists(fs, folder / kManifestFile) ||
+                       (exists(fs, folder / kSettingsFile) && exists(fs, folder / kDataStateFile));
+  return {folder, prefix, is_ours && prefix.filename() == kBundleName};
 }
 
 Location at_step(const Path& run, std::int64_t step) {
@@ -27,21 +30,15 @@ Location at_step(const Path& run, std::int64_t step) {
 }
 
 Location locate_in_folder(FileSystem& fs, const Path& folder) {
-  if (exists(fs, folder / kManifestFile)) return {folder, bundle_prefix(folder), true};
-  if (const auto steps = list_steps(fs, folder); !steps.empty()) {
-    return at_step(folder, steps.back());
-  }
+  const std::vector<Location> found = list_folder(fs, folder);
+  if (found.empty()) throw InputError(folder.string() + " holds no checkpoint");
   const std::vector<Path> listed = read_state_file(fs, folder);
-  if (!listed.empty() && exists(fs, index_file(listed.back()))) return at_prefix(fs, listed.back());
-
-  std::vector<std::string> prefixes;
-  for (const Path name : fs.list(folder)) {
-    if (name.extension() == ".index") prefixes.push_back(folder / name.stem());
+  if (found.size() > 1 && !found.back().has_metadata &&
+      (listed.empty() || listed.back() != found.back().prefix)) {
+    throw InputError(fmt::format("{} holds several bundles; name one, such as {}", folder.string(),
+                                 found.back().prefix.string()));
   }
-  if (prefixes.size() == 1) return at_prefix(fs, prefixes.front());
-  if (prefixes.empty()) throw InputError(folder.string() + " holds no checkpoint");
-  throw InputError(fmt::format("{} holds several bundles; name one of {}", folder.string(),
-                               fmt::join(prefixes, ", ")));
+  return found.back();
 }
 
 Location locate_in_run(FileSystem& fs, const Path& run, const std::string& choice) {
@@ -126,6 +123,28 @@ std::vector<Path> read_state_file(FileSystem& fs, const Path& folder) {
   }
   prefixes.push_back(folder / state.model_checkpoint_path());
   return prefixes;
+}
+
+std::vector<Location> list_folder(FileSystem& fs, const Path& folder) {
+  if (const Location own = at_prefix(fs, bundle_prefix(folder)); own.has_metadata) return {own};
+  std::vector<Location> found;
+  for (const std::int64_t step : list_steps(fs, folder)) found.push_back(at_step(folder, step));
+  if (!found.empty()) return found;
+
+  const std::vector<Path> listed = read_state_file(fs, folder);
+  // The state file may spell the same folder as an absolute path.
+  for (const Path name : fs.list(folder)) {
+    const Path prefix = folder / name.stem();
+    if (name.extension() == ".index" && std::ranges::none_of(listed, [&](const Path& known) {
+          return known.filename() == name.stem() && exists(fs, index_file(known));
+        })) {
+      found.push_back(at_prefix(fs, prefix));
+    }
+  }
+  for (const Path& prefix : listed) {
+    if (exists(fs, index_file(prefix))) found.push_back(at_prefix(fs, prefix));
+  }
+  return found;
 }
 
 Location locate(FileSystem& fs, const std::string& name) {

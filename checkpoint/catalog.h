@@ -41,6 +41,10 @@ struct Location {
   bool has_metadata = false;
 };
 
+/// The checkpoints of a run or of a TensorFlow folder, or the one that a folder is. The newest is
+/// last, as far as steps or a state file tell.
+std::vector<Location> list_folder(FileSystem& fs, const Path& folder);
+
 /// Resolves what a user typed: RUN (its newest checkpoint), RUN@best, RUN@N, a checkpoint's folder,
 /// a TensorFlow folder with a state file, or a bundle's prefix or index.
 /// Throws InputError, saying what there is instead.

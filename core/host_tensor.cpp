@@ -2,11 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <optional>
 
-#include "core/bfloat16.h"
 #include "core/error.h"
 
 namespace troupe {
@@ -39,7 +40,30 @@ struct SmallFloat {
                       static_cast<int>(top_exponent / 2 + fraction_bits);
     return sign * std::ldexp(static_cast<float>(exponent == 0 ? fraction : one + fraction), scale);
   }
+
+  [[nodiscard]] unsigned encode(double value) const {
+    const unsigned sign_bit = 1U << (exponent_bits + fraction_bits);
+    const unsigned nan = sign_bit - 1;
+    if (std::isnan(value)) return nan;
+    const unsigned overflow = has_infinity ? sign_bit - (1U << fraction_bits) : nan;
+    const int least_exponent = 2 - (1 << (exponent_bits - 1));
+    const int exponent = std::clamp(std::ilogb(value), least_exponent, 2 - least_exponent);
+    // The leading one of a normal number carries into the exponent's field.
+    const double bits =
+        std::nearbyint(std::ldexp(std::abs(value), static_cast<int>(fraction_bits) - exponent)) +
+        std::ldexp(exponent - least_exponent, static_cast<int>(fraction_bits));
+    return (std::signbit(value) ? sign_bit : 0) |
+           static_cast<unsigned>(std::min<double>(bits, overflow));
+  }
 };
+
+std::optional<SmallFloat> small_float(DType dtype) {
+  if (dtype == DType::kBfloat16) return SmallFloat{8, 7, true};
+  if (dtype == DType::kFloat16) return SmallFloat{5, 10, true};
+  if (dtype == DType::kFloat8E5m2) return SmallFloat{5, 2, true};
+  if (dtype == DType::kFloat8E4m3fn) return SmallFloat{4, 3, false};
+  return std::nullopt;
+}
 
 /// Calls `use` with the number as the C++ type that holds it exactly.
 template <class Use>
@@ -52,13 +76,11 @@ auto with_number(const TensorView& view, std::int64_t index, const Use& use) {
     case DType::kComplex128:
       return use(load<double>(view, index));
     case DType::kBfloat16:
-      return use(Bfloat16{load<std::uint16_t>(view, index)}.to_float());
     case DType::kFloat16:
-      return use(SmallFloat{5, 10, true}.decode(load<std::uint16_t>(view, index)));
+      return use(small_float(view.dtype)->decode(load<std::uint16_t>(view, index)));
     case DType::kFloat8E5m2:
-      return use(SmallFloat{5, 2, true}.decode(load<std::uint8_t>(view, index)));
     case DType::kFloat8E4m3fn:
-      return use(SmallFloat{4, 3, false}.decode(load<std::uint8_t>(view, index)));
+      return use(small_float(view.dtype)->decode(load<std::uint8_t>(view, index)));
     case DType::kBool:
       return use(load<std::uint8_t>(view, index) != 0);
     case DType::kInt8:
@@ -93,6 +115,26 @@ auto with_number(const TensorView& view, std::int64_t index, const Use& use) {
 }  // namespace
 
 bool is_complex(DType dtype) { return dtype == DType::kComplex64 || dtype == DType::kComplex128; }
+
+bool is_floating(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kFloat64 || is_complex(dtype) ||
+         small_float(dtype);
+}
+
+HostTensor HostTensor::rounded(DType type, const Shape& sizes, const std::vector<double>& numbers) {
+  if (type == DType::kFloat64 || type == DType::kComplex128) return of(type, sizes, numbers);
+  if (type == DType::kFloat32 || type == DType::kComplex64) {
+    return of(type, sizes, std::vector<float>(numbers.begin(), numbers.end()));
+  }
+  const SmallFloat format = small_float(type).value();
+  HostTensor tensor{type, sizes};
+  for (const double number : numbers) {
+    const unsigned bits = format.encode(number);
+    tensor.bytes.push_back(static_cast<std::byte>(bits));
+    if (size_of(type) == 2) tensor.bytes.push_back(static_cast<std::byte>(bits >> 8U));
+  }
+  return tensor;
+}
 
 std::int64_t TensorView::number_count() const {
   if (bytes.empty()) return 0;

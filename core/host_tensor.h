@@ -39,10 +39,15 @@ struct HostTensor {
     return {type, sizes, {raw.begin(), raw.end()}};
   }
 
+  /// For a floating-point type: the nearest numbers that it has, ties to even.
+  static HostTensor rounded(DType type, const Shape& sizes, const std::vector<double>& numbers);
+
   [[nodiscard]] TensorView view() const { return {dtype, bytes}; }
   bool operator==(const HostTensor&) const = default;
 };
 
 bool is_complex(DType dtype);
+/// Complex types included.
+bool is_floating(DType dtype);
 
 }  // namespace troupe

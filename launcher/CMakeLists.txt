@@ -4,6 +4,9 @@ find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(troupe
+  ckpt.cpp
+  ckpt_read.cpp
+  ckpt_write.cpp
   command_line.cpp
   eval.cpp
   job_environment.cpp
@@ -17,3 +20,5 @@ set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINAR
 # Arguments are parsed once, and the optimizer would double the time that CLI11 takes to build.
 set_source_files_properties(command_line.cpp PROPERTIES
   COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O0)
+# These only put reports together, and nlohmann's templates are slow to optimize.
+set_source_files_properties(ckpt.cpp ckpt_read.cpp ckpt_write.cpp PROPERTIES COMPILE_OPTIONS -Og)

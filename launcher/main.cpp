@@ -9,6 +9,7 @@ namespace {
 void add_commands(Command& program) {
   add_train_command(program);
   add_eval_command(program);
+  add_ckpt_command(program);
   add_list_command(program);
 }
 

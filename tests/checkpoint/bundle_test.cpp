@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -87,6 +88,24 @@ TEST(TensorView, DecodesNarrowFloats) {
   EXPECT_EQ(text(DType::kFloat8E4m3fn, 0x7E), "448");
   EXPECT_EQ(text(DType::kFloat8E4m3fn, 0x78), "256");
   EXPECT_EQ(text(DType::kFloat8E4m3fn, 0xFF), "nan");
+}
+
+TEST(HostTensor, RoundsToEveryNarrowFloat) {
+  for (const DType dtype :
+       {DType::kBfloat16, DType::kFloat16, DType::kFloat8E5m2, DType::kFloat8E4m3fn}) {
+    const auto number = [&](int bits) {
+      return HostTensor::of<int>(dtype, {}, {bits}).view().number(0);
+    };
+    const auto rounded = [&](double value) {
+      return HostTensor::rounded(dtype, {}, {value}).view().number(0);
+    };
+    for (int bits = 0; std::isfinite(number(bits + 1)); ++bits) {
+      ASSERT_EQ(rounded(-number(bits + 1)), -number(bits + 1));
+      ASSERT_EQ(rounded((number(bits) + number(bits + 1)) / 2), number(bits + bits % 2));
+    }
+    EXPECT_TRUE(std::isnan(rounded(NAN)));
+    EXPECT_FALSE(std::isfinite(rounded(1e39)));
+  }
 }
 
 TEST(Slices, HaveTensorFlowsKeys) {
