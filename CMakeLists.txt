@@ -21,6 +21,7 @@ add_subdirectory(training)
 add_subdirectory(messages)
 add_subdirectory(actors)
 add_subdirectory(launcher)
+add_subdirectory(benchmarks)
 
 if(TARGET troupe_cuda)
   add_dependencies(troupe troupe_cuda)

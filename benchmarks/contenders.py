@@ -61,27 +61,32 @@ def write_random_shard(path: Path, shape: Shape) -> None:
     path.write_bytes(struct.pack(f"<3i1012x{count}H", 20240520, 1, count, *tokens))
 
 
+def troupe_command(program: Path, shape: Shape, threads: int, folder: Path) -> list[str]:
+    """Trains in `folder`/run, on tokens that this writes to `folder`."""
+    write_random_shard(folder / "tokens.bin", shape)
+    values = {
+        "run.dir": folder / "run",
+        "run.device": "cpu",
+        "run.threads": threads,
+        "model.layers": shape.layers,
+        "model.width": shape.width,
+        "model.heads": shape.heads,
+        "model.vocab": shape.vocab,
+        "model.context": shape.context,
+        "data.train": folder / "tokens.bin",
+        "train.steps": shape.steps,
+        "train.batch_size": shape.batch,
+        "train.seq_len": shape.length,
+        "optimizer.lr": 1e-4,
+        "optimizer.schedule": "constant",
+    }
+    return [str(program), "train", *(f"{k}={v}" for k, v in values.items())]
+
+
 def run_troupe(program: Path, shape: Shape, threads: int, settings: list[str]) -> Measurement:
     with tempfile.TemporaryDirectory(prefix="troupe-benchmark-") as name:
         folder = Path(name)
-        write_random_shard(folder / "tokens.bin", shape)
-        values = {
-            "run.dir": folder / "run",
-            "run.device": "cpu",
-            "run.threads": threads,
-            "model.layers": shape.layers,
-            "model.width": shape.width,
-            "model.heads": shape.heads,
-            "model.vocab": shape.vocab,
-            "model.context": shape.context,
-            "data.train": folder / "tokens.bin",
-            "train.steps": shape.steps,
-            "train.batch_size": shape.batch,
-            "train.seq_len": shape.length,
-            "optimizer.lr": 1e-4,
-            "optimizer.schedule": "constant",
-        }
-        command = [str(program), "train", *(f"{k}={v}" for k, v in values.items()), *settings]
+        command = [*troupe_command(program, shape, threads, folder), *settings]
         return measure(command, {}, folder / "run/metrics.jsonl", shape)
 
 

@@ -80,15 +80,23 @@ void write_metadata(FileSystem& fs, const Path& checkpoint, const Metadata& meta
     file.set_crc32c(crc32c(contents));
   };
 
+  // All are written before any is synced, so that one commit of the journal serves them all.
+  std::vector<std::unique_ptr<WritableFile>> written;
+  const auto write = [&](std::string_view name, std::string_view contents) {
+    written.push_back(fs.create(checkpoint / name, {}));
+    written.back()->write_at(0, std::as_bytes(std::span(contents)));
+  };
+
   list(index_name(), read_file(fs, checkpoint / index_name()));
   list(kSettingsFile, metadata.settings);
-  write_file(fs, checkpoint / kSettingsFile, metadata.settings);
+  write(kSettingsFile, metadata.settings);
   for (const auto& [name, contents] : metadata.attachments) {
     list(name, contents);
-    write_file(fs, checkpoint / name, contents);
+    write(name, contents);
   }
-  write_file(fs, checkpoint / kDataStateFile, metadata.data_state);
-  write_file(fs, checkpoint / kManifestFile, sealed(manifest));
+  write(kDataStateFile, metadata.data_state);
+  write(kManifestFile, sealed(manifest));
+  for (const auto& file : written) file->sync();
   fs.sync_directory(checkpoint);
 }
 

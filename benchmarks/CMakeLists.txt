@@ -1,0 +1,2 @@
+add_executable(checkpoint_io checkpoint_io.cpp)
+target_link_libraries(checkpoint_io PRIVATE troupe_checkpoint)
