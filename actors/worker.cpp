@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <caf/after.hpp>
 #include <caf/blocking_actor.hpp>
 #include <chrono>
 #include <deque>
@@ -20,6 +19,7 @@ using messages::Order;
 using messages::Phase;
 using training::Ballot;
 using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::duration<double, std::milli>;
 
 constexpr std::chrono::milliseconds kTimeBetweenReports{250};
 constexpr std::chrono::milliseconds kTimeBetweenPolls{100};
@@ -73,8 +73,8 @@ class Worker {
     heed(outcome.tally);
 
     const Clock::time_point now = Clock::now();
-    outcome.record.step_ms =
-        std::chrono::duration<double, std::milli>(now - std::exchange(last_step_end_, now)).count();
+    outcome.record.step_ms = Milliseconds(now - std::exchange(last_step_end_, now)).count();
+    outcome.record.save_wait_ms = std::exchange(save_wait_, {}).count();
     eval_loss_.reset();
     if (trainer_.evaluation_is_due()) {
       evaluate();
@@ -164,8 +164,10 @@ class Worker {
   /// Does nothing for a state that has been offered before, or that is not finite on all ranks.
   void save() {
     if (trainer_.step() == offered_step_ || !state_is_finite_) return;
+    const Clock::time_point start = Clock::now();
     if (trainer_.poll({}).non_finite_state > 0) return reject_state(trainer_.step());
     offer_snapshot();
+    save_wait_ += Clock::now() - start;
   }
 
   void offer_snapshot() {
@@ -191,12 +193,14 @@ class Worker {
   void wait_until_state_is_free() {
     while (state_is_held_) {
       enter(Phase::kWaitingForSave);
+      const Clock::time_point start = Clock::now();
       const bool held_here = !saves_.at(save_count_)->wait_for_release(kTimeBetweenPolls);
       Ballot vote = ballot();
       vote.state_held = held_here ? 1 : 0;
       const Ballot tally = trainer_.poll(vote);
       heed(tally);
       state_is_held_ = tally.state_held > 0;
+      save_wait_ += Clock::now() - start;
     }
     enter(Phase::kTraining);
   }
@@ -246,6 +250,7 @@ class Worker {
   std::map<messages::SaveNumber, std::shared_ptr<checkpoint::SaveProgress>> saves_;
   std::optional<ExitCode> dismissal_;
   messages::StepReports reports_;
+  Milliseconds save_wait_{};
   Clock::time_point last_report_;
   Clock::time_point last_step_end_ = Clock::now();
 };

@@ -6,13 +6,14 @@
 #include <ctime>
 #include <utility>
 
+#include "core/error.h"
 #include "core/printable.h"
 
 namespace troupe::diagnostics {
 namespace {
 
 /// Bounds what is kept for a file that may never come.
-constexpr std::size_t kMostBytesBeforeFile = std::size_t{1} << 16U;
+constexpr std::size_t kMostUnrecordedBytes = std::size_t{1} << 16U;
 
 void put(std::FILE* screen, std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), screen);
@@ -22,61 +23,53 @@ void put(std::FILE* screen, std::string_view text) {
 }  // namespace
 
 void Log::info(std::string_view text) {
-  const std::scoped_lock lock(mutex_);
   if (!only_errors_) write(news_, "", text);
 }
 
 void Log::warning(std::string_view text) {
-  const std::scoped_lock lock(mutex_);
   if (!only_errors_) write(problems_, "warning: ", text);
 }
 
-void Log::error(std::string_view text) {
-  const std::scoped_lock lock(mutex_);
-  write(problems_, "error: ", text);
-}
+void Log::error(std::string_view text) { write(problems_, "error: ", text); }
 
 void Log::status(std::string_view text) {
-  const std::scoped_lock lock(mutex_);
   if (!shows_status_ || only_errors_) return;
+  const std::scoped_lock lock(screen_mutex_);
   status_ = printable(text);
   draw(status_);
 }
 
-void Log::allow_status() {
-  const std::scoped_lock lock(mutex_);
-  shows_status_ = true;
-}
-
-bool Log::shows_status() const {
-  const std::scoped_lock lock(mutex_);
-  return shows_status_;
-}
-
-void Log::show_only_errors() {
-  const std::scoped_lock lock(mutex_);
-  only_errors_ = true;
-}
-
-void Log::copy_to(const std::filesystem::path& file) {
-  const std::scoped_lock lock(mutex_);
-  file_.open(file, std::ios::app);
-  file_ << std::exchange(before_file_, {}) << std::flush;
+void Log::copy_to(std::unique_ptr<WritableFile> file) {
+  {
+    const std::scoped_lock lock(file_mutex_);
+    file_ = std::move(file);
+  }
+  record("");
 }
 
 void Log::write(std::FILE* screen, std::string_view label, std::string_view text) {
   const std::string line = fmt::format("{}{}\n", label, printable(text));
-  if (!status_.empty()) draw("");
-  put(screen, line);
-  if (!status_.empty()) draw(status_);
-
-  const std::string dated = fmt::format("{:%F %T} {}", fmt::localtime(std::time(nullptr)), line);
-  if (file_.is_open()) {
-    file_.clear();  // A disk that was full may have room again.
-    file_ << dated << std::flush;
-  } else if (before_file_.size() < kMostBytesBeforeFile) {
-    before_file_ += dated;
+  {
+    const std::scoped_lock lock(screen_mutex_);
+    if (!status_.empty()) draw("");
+    put(screen, line);
+    if (!status_.empty()) draw(status_);
   }
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  record(fmt::format("{:%F %T} {}", *localtime_r(&now, &local), line));
+}
+
+void Log::record(std::string_view lines) {
+  const std::scoped_lock lock(file_mutex_);
+  if (unrecorded_.size() < kMostUnrecordedBytes) unrecorded_ += lines;
+  if (!file_) return;
+  try {
+    file_->append(unrecorded_);
+  } catch (const IoError&) {
+    return;  // A full disk may have room again for the next line.
+  }
+  unrecorded_.clear();
 }
 
 void Log::draw(std::string_view status) {

@@ -17,6 +17,7 @@ std::string line_for(const StepRecord& record) {
   line["grad_norm"] = record.grad_norm;
   line["step_ms"] = record.step_ms;
   line["tokens_per_s"] = static_cast<double>(record.tokens) * 1000 / record.step_ms;
+  line["save_wait_ms"] = record.save_wait_ms;
   if (record.eval_loss) line["eval_loss"] = *record.eval_loss;
   return line.dump() + '\n';
 }

@@ -13,6 +13,8 @@ struct StepRecord {
   double grad_norm = 0;
   /// The wall time since the step before, with every wait and evaluation in between.
   double step_ms = 0;
+  /// The part of it in which the rank handed its state to a save, or waited to have it back.
+  double save_wait_ms = 0;
   std::int64_t tokens = 0;
   std::optional<double> eval_loss;
 };

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <sstream>
 #include <utility>
@@ -22,14 +23,24 @@ constexpr const char* kConfigFileName = "config.toml";
 /// What is wrong with each checkpoint that was tried in vain, by step.
 using Damage = std::map<std::int64_t, std::string>;
 
+std::chrono::milliseconds at_most(std::chrono::milliseconds bound, double seconds) {
+  return std::min(bound, std::chrono::milliseconds(std::llround(std::ceil(seconds * 1000))));
+}
+
+checkpoint::RunFolderOptions folder_options(const Settings& settings) {
+  // A shorter lease than this could pass between two of a live job's heartbeats.
+  const double silence_s = std::max(settings.parallel.timeout_s, 3.0);
+  return {.lease = at_most(checkpoint::RunFolderOptions{}.lease, silence_s),
+          .patience = patience(settings),
+          .notify = [](const std::string& line) { log().info(line); }};
+}
+
 /// Returns the steps of the run's checkpoints, rising.
 std::vector<std::int64_t> take_folder(Run& run, compute::Communicator& communicator,
                                       const Settings& given) {
   std::istringstream listed(from_first_rank(communicator, [&] {
-    run.folder = std::make_unique<checkpoint::RunFolder>(
-        run.fs, given.run.dir,
-        checkpoint::RunFolderOptions{.patience = patience(given),
-                                     .notify = [](const std::string& line) { log().info(line); }});
+    run.folder =
+        std::make_unique<checkpoint::RunFolder>(run.fs, given.run.dir, folder_options(given));
     return fmt::format("{}", fmt::join(checkpoint::list_steps(run.fs, given.run.dir), " "));
   }));
   std::vector<std::int64_t> steps;
@@ -101,7 +112,7 @@ void open_metrics(Run& run, const std::string& attempt) {
 
 void prepare_folder(Run& run, const Damage& damage) {
   const std::string attempt = new_attempt_stem(run.fs, run.trainer->settings().run.dir);
-  log().copy_to(attempt + ".log");
+  log().copy_to(run.fs.open_to_append(attempt + ".log"));
   for (const auto& [step, problem] : damage) run.folder->set_aside(step, problem);
   publish_settings(run, attempt);
   open_metrics(run, attempt);
@@ -155,9 +166,7 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
 }
 
 checkpoint::Patience patience(const Settings& settings) {
-  const std::chrono::duration<double> half_timeout(settings.parallel.timeout_s / 2);
-  if (half_timeout >= checkpoint::kDefaultPatience) return checkpoint::kDefaultPatience;
-  return std::chrono::duration_cast<checkpoint::Patience>(half_timeout);
+  return at_most(checkpoint::kDefaultPatience, settings.parallel.timeout_s / 2);
 }
 
 }  // namespace troupe::training

@@ -1,0 +1,1 @@
+troupe_test(diagnostics SOURCES diagnostics_test.cpp LIBRARIES troupe_diagnostics)

@@ -1,0 +1,16 @@
+find_package(nlohmann_json REQUIRED)
+find_program(MPIRUN_PROGRAM mpirun REQUIRED)
+
+# For any test that runs the program.
+troupe_library(test_process
+  SOURCES ../support/process.cpp ../support/training_run.cpp
+  PUBLIC troupe_checkpoint
+  PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(troupe_test_process PRIVATE
+  TROUPE_PROGRAM="$<TARGET_FILE:troupe>" TROUPE_MPIRUN="${MPIRUN_PROGRAM}")
+target_compile_options(troupe_test_process PRIVATE -O0)
+add_dependencies(troupe_test_process troupe)
+
+troupe_test(end_to_end
+  SOURCES checkpoints_test.cpp command_line_test.cpp survival_test.cpp training_test.cpp
+  LIBRARIES troupe_test_process nlohmann_json::nlohmann_json)

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include "tests/support/training_run.h"
+
+namespace troupe {
+
+using testing::Contains;
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+using testing::Pointwise;
+using testing::StartsWith;
+
+/// So many steps that only the test ends the job.
+inline constexpr const char* kEndless = "train.steps=100000000";
+
+inline std::string stop_at(std::int64_t step) { return "train.stop_at=" + std::to_string(step); }
+
+/// The process failed with `code`, and said `cause` in its one error.
+inline void expect_failure(const Outcome& outcome, int code, const std::string& cause) {
+  EXPECT_EQ(outcome.code, code) << outcome;
+  EXPECT_EQ(count_of(outcome.err, "error: "), 1) << outcome;
+  EXPECT_THAT(outcome.err, HasSubstr(cause));
+}
+
+/// The same checkpoint at `step` and the same metrics, bit for bit.
+inline void expect_same_bits(const TrainingRun& run, const TrainingRun& reference,
+                             std::int64_t step) {
+  EXPECT_THAT(differences(run.state(step), reference.state(step)), IsEmpty());
+  EXPECT_EQ(untimed(run.metrics()), untimed(reference.metrics()));
+}
+
+/// The names in a folder.
+inline std::vector<std::string> listing(const Path& folder) {
+  return local_file_system().list(folder);
+}
+
+inline std::string contents(const Path& file) { return read_file(local_file_system(), file); }
+
+}  // namespace troupe
