@@ -125,11 +125,13 @@ Report show(const std::string& name) {
       size_text(bytes_of(location.prefix))};
   if (location.has_metadata) add_manifest_facts(location.folder, report.json, notes);
   report.lines.push_back(fmt::format("{}: {}", location.prefix.string(), fmt::join(notes, ", ")));
-  Json& tensors = report.json["tensors"] = Json::object();
+  // Appended, since looking a key up in an ordered object reads all the others.
+  auto& tensors = (report.json["tensors"] = Json::object()).get_ref<Json::object_t&>();
   for (const std::string& key : bundle.names()) {
     const ck::Entry& entry = bundle.entry(key);
-    tensors[key] = {
-        {"dtype", name_of(entry.dtype)}, {"shape", entry.shape}, {"slices", entry.slices.size()}};
+    tensors.emplace_back(key, Json{{"dtype", name_of(entry.dtype)},
+                                   {"shape", entry.shape},
+                                   {"slices", entry.slices.size()}});
     report.lines.push_back(fmt::format("{:<24}  {}", form_of(entry), key));
   }
   return report;
