@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <memory>
+#include <ranges>
 #include <set>
 #include <thread>
 
@@ -252,8 +253,8 @@ Report tree(const std::string& name) {
       continue;
     }
     report.lines.push_back(label + holdings(bundle, node));
-    for (auto edge = node.children.rbegin(); edge != node.children.rend(); ++edge) {
-      stack.push_back({*edge, visit.path + "." + edge->name, visit.depth + 1});
+    for (const ck::Edge& edge : std::views::reverse(node.children)) {
+      stack.push_back({edge, visit.path + "." + edge.name, visit.depth + 1});
     }
   }
   return report;
