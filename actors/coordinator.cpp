@@ -98,7 +98,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
   }
 
   [[nodiscard]] std::string describe(const Rank& rank) const {
-    return fmt::format("{}, last seen {} after step {},", setup_.rank_names[rank.latest.rank],
+    return fmt::format("{} (last seen {} after step {})", setup_.rank_names[rank.latest.rank],
                        messages::describe(rank.latest.phase), rank.latest.step);
   }
 

@@ -2,12 +2,16 @@
 
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
+
+#include "core/exit_code.h"
 
 namespace troupe::launcher {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
+std::atomic<bool> deferring = false;
 std::atomic<bool> asked_to_leave = false;
 std::atomic<Clock::time_point> first_interrupt;
 
@@ -20,6 +24,7 @@ bool interrupted_again() {
 }
 
 void on_signal(int number) {
+  if (!deferring) std::_Exit(static_cast<int>(ExitCode::kPreempted));
   asked_to_leave = true;
   if (number == SIGINT && interrupted_again()) {
     std::signal(SIGINT, SIG_DFL);
@@ -29,10 +34,14 @@ void on_signal(int number) {
 
 }  // namespace
 
-const std::atomic<bool>& catch_signals() {
+void catch_signals() {
   for (const int number : {SIGTERM, SIGINT, SIGUSR1}) std::signal(number, on_signal);
   if (std::signal(SIGHUP, on_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+}
+
+const std::atomic<bool>& defer_signals() {
+  deferring = true;
   return asked_to_leave;
 }
 

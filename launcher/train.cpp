@@ -1,4 +1,5 @@
 // troupe train [CONFIG.toml] [section.key=value ...]
+#include <chrono>
 #include <memory>
 #include <optional>
 
@@ -15,7 +16,8 @@ namespace troupe::launcher {
 namespace {
 
 ExitCode train(const std::vector<std::string>& arguments) {
-  const actors::JobOptions options{.asked_to_leave = catch_signals()};
+  const auto launch_time = std::chrono::steady_clock::now();
+  catch_signals();
   if (output_is_terminal()) diagnostics::log().allow_status();
 
   return run_on_ranks([&](compute::Communicator& communicator) {
@@ -26,7 +28,7 @@ ExitCode train(const std::vector<std::string>& arguments) {
     const auto idle_cores = idle_cores_warning(communicator.place().local_size);
     const training::Run run = training::open_run(fs, communicator, *request);
     if (idle_cores && run.backend->info().is_host) diagnostics::log().warning(*idle_cores);
-    return actors::run_job(run, options);
+    return actors::run_job(run, {defer_signals(), launch_time});
   });
 }
 

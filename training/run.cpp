@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "checkpoint/catalog.h"
+#include "checkpoint/names.h"
 #include "diagnostics/log.h"
 #include "training/origins.h"
 #include "training/together.h"
@@ -118,6 +119,21 @@ void prepare_folder(Run& run, const Damage& damage) {
   open_metrics(run, attempt);
 }
 
+/// Without this, a folder on one host's own disk would show only as saves that keep failing.
+void check_folder_is_shared(const Run& run, compute::Communicator& communicator) {
+  const Settings& settings = run.trainer->settings();
+  const Path mark = checkpoint::job_folder(
+      settings.run.dir, communicator.broadcast(run.folder ? run.folder->job() : ""));
+  together(communicator, [&] {
+    try {
+      checkpoint::await_arrival(patience(settings), mark, [&] { return exists(run.fs, mark); });
+    } catch (const IoError& error) {
+      throw InputError(
+          fmt::format("run.dir must be one folder that all ranks share: {}", error.what()));
+    }
+  });
+}
+
 void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
   const TrainSettings& train = trainer.settings().train;
   log().info(trainer.model().summary());
@@ -162,6 +178,7 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
   together(communicator, [&] {
     if (run.folder) prepare_folder(run, damage);
   });
+  check_folder_is_shared(run, communicator);
   return run;
 }
 

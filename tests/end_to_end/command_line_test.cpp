@@ -45,6 +45,13 @@ TEST(CommandLine, NamesTheOneRankThatCannotFindItsData) {
   expect_failure(Process(run.command({}, 1) + second).wait(), 2, "rank 1 on ");
 }
 
+TEST(CommandLine, RefusesRanksThatDoNotShareTheRunsFolder) {
+  const TrainingRun run({"parallel.timeout_s=0.2"});
+  const Arguments elsewhere = {"run.dir=" + (run.files / "local").string()};
+  const Arguments second = Arguments{":", "-np", "1"} + run.command(elsewhere);
+  expect_failure(Process(run.command({}, 1) + second).wait(), 2, "all ranks share");
+}
+
 TEST(CommandLine, KeepsControlCharactersFromTheTerminal) {
   const Outcome outcome = run_troupe({"eval", "a\x1b[2Jb"});
   EXPECT_THAT(outcome.err, HasSubstr("a\\x1b[2Jb"));

@@ -75,6 +75,18 @@ TEST(Signals, DuringAnEvaluationLeaveItToTheNextJob) {
   expect_same_bits(run, reference, 2);
 }
 
+TEST(Signals, EndAJobThatIsStillWaitingForTheFolder) {
+  const TrainingRun run({kEndless});
+  Process silent(run.command());
+  await_first_step(silent);
+  kill(silent.pid(), SIGSTOP);
+  Process waiting(run.command());
+  waiting.await_text("has not given up");
+  kill(waiting.pid(), SIGINT);
+  EXPECT_EQ(waiting.wait().code, kPreempted);
+  EXPECT_THAT(listing(run.dir() / "logs"), ElementsAre("attempt-0001.log"));
+}
+
 TEST(TimeLimit, SavesAndLeaves) {
   const TrainingRun run({kEndless});
   const Outcome outcome = run.try_train({"run.time_limit=1.5"}, 2);
