@@ -48,13 +48,18 @@ Removal pinned(const Path& checkpoint) {
   return {Outcome::kPinned, fmt::format("kept {}: it is pinned", checkpoint.string())};
 }
 
+/// The same folder, if `path` ends in "/", "." or "..".
+Path ending_in_its_name(const Path& path) {
+  Path folder = path.has_filename() ? path : path.parent_path();
+  if (folder.filename() != "." && folder.filename() != "..") return folder;
+  folder = std::filesystem::weakly_canonical(std::filesystem::absolute(folder));
+  return folder.has_filename() ? folder : folder.parent_path();
+}
+
 /// Runs one of Remover's operations with a scratch folder of its own.
 Removal remove_alone(FileSystem& fs, const Path& checkpoint,
                      Removal (Remover::*operation)(const std::string&)) {
-  Path folder = checkpoint.has_filename() ? checkpoint : checkpoint.parent_path();
-  if (folder.filename() == "." || folder.filename() == "..") {
-    folder = std::filesystem::weakly_canonical(std::filesystem::absolute(folder));
-  }
+  const Path folder = ending_in_its_name(checkpoint);
   if (!exists(fs, folder)) return {Outcome::kMissing};
   const Path run = parent_of(folder);
   const Path scratch = run / join(kStrayPrefix, unique_suffix());
@@ -208,7 +213,7 @@ void Remover::settle(const Path& scratch, std::vector<std::string>& restored) {
 }
 
 Removal remove_checkpoint(FileSystem& fs, const Path& checkpoint) {
-  const Path run = parent_of(checkpoint);
+  const Path run = parent_of(ending_in_its_name(checkpoint));
   const std::vector<std::int64_t> before = list_steps(fs, run);
   Removal removal = remove_alone(fs, checkpoint, &Remover::remove);
   const std::vector<std::int64_t> after = list_steps(fs, run);

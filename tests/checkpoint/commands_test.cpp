@@ -194,6 +194,8 @@ TEST_F(Ckpt, RemovesOnlyWhatIsNamedAndNotPinned) {
   text_of({"rm", run_ + "@1"});
   EXPECT_THAT(fs_.list(run_), ElementsAre("checkpoint", "checkpoint_2", "checkpoint_3"));
   EXPECT_EQ(read_state_file(fs_, run_).size(), 2);
+  text_of({"rm", run_ + "/checkpoint_3/."});
+  EXPECT_THAT(read_state_file(fs_, run_), ElementsAre(run_ + "/checkpoint_2/ckpt"));
 
   EXPECT_THAT(refusal_of({"pin", first}), HasSubstr("there is no"));
   EXPECT_THAT(refusal_of({"rm", run_}), HasSubstr("is a run"));
