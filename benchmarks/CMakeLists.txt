@@ -1,2 +1,7 @@
 add_executable(checkpoint_io checkpoint_io.cpp)
 target_link_libraries(checkpoint_io PRIVATE troupe_checkpoint)
+
+add_executable(gpu_kernels gpu_kernels.cpp)
+target_link_libraries(gpu_kernels PRIVATE troupe_compute)
+# Beside troupe, as both look for the CUDA module beside themselves.
+set_target_properties(gpu_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -8,6 +8,8 @@ add_executable(troupe
   ckpt_read.cpp
   ckpt_write.cpp
   command_line.cpp
+  doctor.cpp
+  doctor_checks.cpp
   eval.cpp
   job_environment.cpp
   list.cpp

@@ -9,5 +9,6 @@ void add_train_command(Command& program);
 void add_eval_command(Command& program);
 void add_ckpt_command(Command& program);
 void add_list_command(Command& program);
+void add_doctor_command(Command& program);
 
 }  // namespace troupe::launcher

@@ -11,6 +11,7 @@ void add_commands(Command& program) {
   add_eval_command(program);
   add_ckpt_command(program);
   add_list_command(program);
+  add_doctor_command(program);
 }
 
 }  // namespace

@@ -15,6 +15,8 @@ namespace fe = cudnn_frontend;
 using Graph = fe::graph::Graph;
 using Tensor = fe::graph::Tensor_attributes;
 
+constexpr fe::HeurMode_t kHeuristic = fe::HeurMode_t::A;
+
 void require(cudnnStatus_t status) {
   if (status != CUDNN_STATUS_SUCCESS) throw SdpaRefusal(cudnnGetErrorString(status));
 }
@@ -79,7 +81,7 @@ class CudnnPlan final : public SdpaPlan {
       throw SdpaRefusal("cuDNN up to 9.15.0 needs a length that is a multiple of 128");
     }
     describe(graph_, problem);
-    require<SdpaRefusal>(graph_.build(handle, {fe::HeurMode_t::A}));
+    require<SdpaRefusal>(graph_.build(handle, {kHeuristic}));
     require<SdpaRefusal>(graph_.get_workspace_size(workspace_bytes_));
   }
 
@@ -123,11 +125,19 @@ std::unique_ptr<SdpaPlanner> make_sdpa_planner(cudaStream_t stream) {
   return std::make_unique<CudnnPlanner>(stream);
 }
 
-void validate_sdpa(const SdpaProblem& problem, int architecture) {
+void validate_sdpa(const SdpaProblem& problem, int architecture, const std::string& device) {
   Graph graph;
   graph.set_sm_version(architecture);
   describe(graph, problem);
   require<SdpaRefusal>(graph.validate());
+  if (device.empty()) return;
+
+  const auto properties = std::make_shared<fe::DeviceProperties>();
+  require<DeviceError>(properties->deserialize({device.c_str(), device.c_str() + device.size() + 1}));
+  graph.set_device_properties(properties);
+  require<SdpaRefusal>(graph.build_operation_graph());
+  require<SdpaRefusal>(graph.create_execution_plans({kHeuristic}));
+  require<SdpaRefusal>(graph.check_support());
 }
 
 }  // namespace troupe::compute::cuda

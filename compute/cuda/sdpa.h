@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/error.h"
@@ -68,6 +69,8 @@ class SdpaPlanner {
 std::unique_ptr<SdpaPlanner> make_sdpa_planner(cudaStream_t stream);
 
 /// The checks that need no GPU, for an architecture such as 90. Throws SdpaRefusal.
-void validate_sdpa(const SdpaProblem& problem, int architecture);
+/// Given cuDNN's JSON description of a device, it also asks cuDNN for an engine that would run the
+/// problem there. That needs a libcuda.so.1, for which the toolkit's stub will do.
+void validate_sdpa(const SdpaProblem& problem, int architecture, const std::string& device = {});
 
 }  // namespace troupe::compute::cuda

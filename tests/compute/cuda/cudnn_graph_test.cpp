@@ -1,4 +1,5 @@
-// The graphs that troupe builds, put through cudnn-frontend's own validation.
+// The graphs that troupe builds, put to the real cuDNN as far as it goes without a GPU.
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
 #include "compute/cuda/sdpa_problem.h"
@@ -43,19 +44,48 @@ AttentionBackwardArgs backward_args(const Sizes& sizes) {
           k};
 }
 
-void validate(const AttentionBackwardArgs& args, int architecture) {
-  validate_sdpa(as_sdpa_call(args).value().problem, architecture);
+void validate(const AttentionBackwardArgs& args, int architecture, const std::string& device = {}) {
+  validate_sdpa(as_sdpa_call(args).value().problem, architecture, device);
 }
 
+constexpr std::array kCommonSizes{Sizes{32, 1024, 12, 12, 64}, Sizes{1, 1000, 25, 25, 64},
+                                  Sizes{4, 2048, 32, 8, 128}, Sizes{3, 131, 9, 3, 40, false}};
+
+constexpr const char* kH100 = R"({
+  "deviceName": "NVIDIA H100 80GB HBM3", "deviceVer": 900, "driverVer": 13000,
+  "cudaDeviceId": 0, "pciDeviceId": 0, "isTccDriver": 0, "supportCoopLaunch": 1,
+  "multiProcessorCount": 132, "warpSize": 32, "maxCtasPerSM": 32, "maxThreadsPerSM": 2048,
+  "maxThreadsPerBlock": 1024, "maxBlockSize": [1024, 1024, 64],
+  "maxGridSize": [2147483647, 65535, 65535], "maxRegistersPerSM": 65536, "regsPerBlock": 65536,
+  "maxSharedMemoryPerBlock": 49152, "maxSharedMemoryPerBlockOptin": 232448,
+  "reservedSharedMemoryPerBlock": 1024, "l2CacheSize": 52428800, "totalGlobalMem": 85017493504,
+  "smClockRateKHz": 1980000, "memClockRateKHz": 2619000})";
+
 TEST(CudnnGraphs, AreValidForCommonModels) {
-  for (const Sizes& sizes : {Sizes{32, 1024, 12, 12, 64}, Sizes{1, 1000, 25, 25, 64},
-                             Sizes{4, 2048, 32, 8, 128}, Sizes{3, 131, 9, 3, 40, false}}) {
+  for (const Sizes& sizes : kCommonSizes) {
     const AttentionBackwardArgs args = backward_args(sizes);
     for (const int architecture : {80, 90}) {
       EXPECT_NO_THROW(validate({args.forward}, architecture)) << sizes.length;
       EXPECT_NO_THROW(validate(args, architecture)) << sizes.length;
     }
   }
+}
+
+TEST(CudnnGraphs, HaveAnEngineOnAnH100) {
+  if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr && dlopen(TROUPE_DRIVER_STUB, RTLD_NOW) == nullptr) {
+    GTEST_SKIP() << "there is neither a CUDA driver nor the toolkit's stub of one";
+  }
+  for (const Sizes& sizes : kCommonSizes) {
+    const AttentionBackwardArgs args = backward_args(sizes);
+    EXPECT_NO_THROW(validate({args.forward}, 90, kH100)) << sizes.length;
+    EXPECT_NO_THROW(validate(args, 90, kH100)) << sizes.length;
+  }
+
+  // Validation alone does not look at strides.
+  SdpaProblem misaligned = as_sdpa_call(backward_args(kCommonSizes[0])).value().problem;
+  misaligned.tensors[kK].strides[2] += 1;
+  EXPECT_NO_THROW(validate_sdpa(misaligned, 90));
+  EXPECT_THROW(validate_sdpa(misaligned, 90, kH100), SdpaRefusal);
 }
 
 TEST(CudnnGraphs, AreRefusedForWhatTheArchitectureLacks) {

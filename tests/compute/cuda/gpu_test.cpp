@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "compute/cpu/cpu_backend.h"
+#include "compute/cuda/module.h"
 #include "tests/compute/backend_under_test.h"
 #include "tests/compute/cuda/scenarios.h"
 #include "tests/compute/golden.h"
@@ -91,6 +92,14 @@ TEST_F(GpuTest, ReplaysWorkOnNewValuesWhileAnotherThreadTakesASnapshot) {
   }
   EXPECT_EQ(to_host(total.as<const float>()), 4321);
   EXPECT_EQ(calls, 2);
+}
+
+// All of NCCL that a machine with one GPU can try.
+TEST_F(GpuTest, NcclWorksWithinOneRank) {
+  if (!TROUPE_HAS_NCCL) GTEST_SKIP() << "this build has no NCCL";
+  SoloCommunicator solo;
+  dynamic_cast<GpuBackend&>(backend()).connect_by_nccl(solo);
+  EXPECT_NO_THROW(verify_collectives(backend()));
 }
 
 TEST_F(GpuTest, TwoRanksFollowPyTorchAndResumeWithTheSameBits) {
