@@ -32,6 +32,9 @@ if(TROUPE_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()
 target_compile_options(troupe_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
+# Without denormals, an exponential or a quotient is one instruction instead of four.
+set_source_files_properties(kernels/attention.cu kernels/cross_entropy.cu kernels/elementwise.cu
+                            PROPERTIES COMPILE_OPTIONS --ftz=true)
 
 if(TROUPE_HAS_NCCL)
   target_sources(troupe_cuda_host PRIVATE nccl_link.cpp)

@@ -23,7 +23,11 @@ void require(cudnnStatus_t status) {
 
 template <class Failure>
 void require(fe::error_t status) {
-  if (status.is_bad()) throw Failure("cuDNN: " + status.get_message());
+  if (status.is_good()) return;
+  // The rest is a log of every engine that was tried.
+  const std::string message = status.get_message();
+  throw Failure("cuDNN: " + message.substr(0, message.find('\n')) +
+                " (CUDNN_LOGLEVEL_DBG=2 shows more)");
 }
 
 std::int64_t uid_of(std::size_t operand) { return static_cast<std::int64_t>(operand) + 1; }

@@ -81,11 +81,10 @@ TEST(CudnnGraphs, HaveAnEngineOnAnH100) {
     EXPECT_NO_THROW(validate(args, 90, kH100)) << sizes.length;
   }
 
-  // Validation alone does not look at strides.
-  SdpaProblem misaligned = as_sdpa_call(backward_args(kCommonSizes[0])).value().problem;
-  misaligned.tensors[kK].strides[2] += 1;
-  EXPECT_NO_THROW(validate_sdpa(misaligned, 90));
-  EXPECT_THROW(validate_sdpa(misaligned, 90, kH100), SdpaRefusal);
+  // Validation alone lets this through.
+  const AttentionArgs huge_heads = backward_args({1, 256, 2, 2, 2048}).forward;
+  EXPECT_NO_THROW(validate({huge_heads}, 90));
+  EXPECT_THROW(validate({huge_heads}, 90, kH100), SdpaRefusal);
 }
 
 TEST(CudnnGraphs, AreRefusedForWhatTheArchitectureLacks) {
