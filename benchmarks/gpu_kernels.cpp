@@ -30,7 +30,8 @@ class Profile {
 
   void run() {
     fmt::print("{}, {} x {} tokens\n", backend_.info().description, sequences_, length_);
-    fmt::print("{:<34}{:>6}{:>11}{:>11}{:>12}\n", "kernel", "calls", "us each", "ms in all", "rate");
+    fmt::print("{:<34}{:>6}{:>11}{:>11}{:>12}\n", "kernel", "calls", "us each", "ms in all",
+               "rate");
     linear("qkv", kWidth, 3 * kWidth);
     linear("attention out", kWidth, kWidth);
     linear("mlp in", kWidth, 4 * kWidth);
@@ -61,7 +62,8 @@ class Profile {
                calls * seconds * 1e3, cost.amount / seconds, cost.unit);
   }
 
-  void products(const std::string& name, double calls, const MatmulArgs& forward, Workbench& bench) {
+  void products(const std::string& name, double calls, const MatmulArgs& forward,
+                Workbench& bench) {
     const Matrix& x = forward.a;
     const Matrix& weight = forward.b;
     const Cost cost = flops(2.0 * x.size() * weight.rows);
@@ -98,7 +100,8 @@ class Profile {
     const double count = 2.0 * tokens_ * length_ * kWidth;
     const auto both = [&](const std::string& name, double calls) {
       time(name, calls, flops(count), [&] { backend_.attention(args.forward); });
-      time(name + ", backward", calls, flops(2.5 * count), [&] { backend_.attention_backward(args); });
+      time(name + ", backward", calls, flops(2.5 * count),
+           [&] { backend_.attention_backward(args); });
     };
     both("attention", kLayers);
     args.forward.dropout = bench.dropout();
@@ -109,8 +112,8 @@ class Profile {
     Workbench bench(backend_, dtype_, dtype_);
     const auto rows = [&] { return bench.input(tokens_, kWidth); };
     const Matrix gain = bench.input(1, kWidth);
-    const AddNormArgs forward{rows(), rows(), {},     gain, gain,
-                              1e-5F,  rows(), rows(), bench.output_fp32(tokens_, 2)};
+    const AddNormArgs forward{
+        rows(), rows(), {}, gain, gain, 1e-5F, rows(), rows(), bench.output_fp32(tokens_, 2)};
     const AddNormBackwardArgs backward{.d_out = rows(),
                                        .d_sum = rows(),
                                        .sum = forward.sum,
@@ -121,7 +124,8 @@ class Profile {
                                        .d_bias = {bench.output_fp32(1, kWidth)}};
     const Cost cost = traffic(forward.sum, 4);
     time("add and norm", 2 * kLayers + 1, cost, [&] { backend_.add_norm(forward); });
-    time("add and norm, backward", 2 * kLayers + 1, cost, [&] { backend_.add_norm_backward(backward); });
+    time("add and norm, backward", 2 * kLayers + 1, cost,
+         [&] { backend_.add_norm_backward(backward); });
   }
 
   void activation() {

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <future>
 #include <limits>
 
+#include "compute/cpu/cpu_backend.h"
 #include "compute/device_probes.h"
+#include "compute/parallel/solo_communicator.h"
 #include "core/error.h"
 
 namespace troupe::compute {
@@ -14,10 +17,29 @@ namespace {
 
 using Results = std::vector<std::vector<float>>;
 
-Results run_probe(const Probe& probe, Backend& backend, DType precision, const ProbeSizes& sizes) {
-  Workbench bench(backend, precision, backend.info().supports_bf16 ? precision : DType::kFloat32);
-  probe.run(bench, sizes);
-  return bench.results();
+struct Trial {
+  Probe probe;
+  DType precision;
+
+  [[nodiscard]] Results run(Backend& backend, const ProbeSizes& sizes) const {
+    Workbench bench(backend, precision, backend.info().supports_bf16 ? precision : DType::kFloat32);
+    probe.run(bench, sizes);
+    return bench.results();
+  }
+};
+
+/// On a thread of its own, as a CPU back end sets its thread's OpenMP team and treatment of
+/// denormals.
+std::vector<Results> run_on_cpu(const std::vector<Trial>& trials, const ProbeSizes& sizes) {
+  const auto run_all = [&] {
+    SoloCommunicator solo;
+    const std::unique_ptr<Backend> cpu = make_cpu_backend(solo, 1);
+    std::vector<Results> results;
+    results.reserve(trials.size());
+    for (const Trial& trial : trials) results.push_back(trial.run(*cpu, sizes));
+    return results;
+  };
+  return std::async(std::launch::async, run_all).get();
 }
 
 double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
@@ -39,23 +61,26 @@ std::string ProbeResult::describe() const {
                      tolerance(), repeats ? "" : " and differs from run to run");
 }
 
-std::vector<ProbeResult> compare_backends(Backend& device, Backend& reference,
-                                          const ProbeSizes& sizes, std::string_view prefix) {
+std::vector<ProbeResult> compare_with_cpu(Backend& device, const ProbeSizes& sizes,
+                                          std::string_view prefix) {
+  std::vector<Trial> trials;
+  for (const Probe& probe : probes()) {
+    if (!probe.name.starts_with(prefix)) continue;
+    trials.push_back({probe, DType::kFloat32});
+    if (device.info().supports_bf16) trials.push_back({probe, DType::kBfloat16});
+  }
+  const std::vector<Results> expected = run_on_cpu(trials, sizes);
+
   std::vector<ProbeResult> results;
-  for (const DType dtype : {DType::kFloat32, DType::kBfloat16}) {
-    if (dtype == DType::kBfloat16 && !device.info().supports_bf16) continue;
-    for (const Probe& probe : probes()) {
-      if (!probe.name.starts_with(prefix)) continue;
-      const Results actual = run_probe(probe, device, dtype, sizes);
-      const Results expected = run_probe(probe, reference, dtype, sizes);
-      ProbeResult result{.name = std::string(probe.name),
-                         .dtype = dtype,
-                         .repeats = run_probe(probe, device, dtype, sizes) == actual};
-      for (std::size_t i = 0; i < expected.size(); ++i) {
-        result.error = std::max(result.error, relative_error(actual[i], expected[i]));
-      }
-      results.push_back(result);
+  for (std::size_t t = 0; t < trials.size(); ++t) {
+    const Results actual = trials[t].run(device, sizes);
+    ProbeResult result{.name = std::string(trials[t].probe.name),
+                       .dtype = trials[t].precision,
+                       .repeats = trials[t].run(device, sizes) == actual};
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      result.error = std::max(result.error, relative_error(actual[i], expected[t][i]));
     }
+    results.push_back(result);
   }
   return results;
 }

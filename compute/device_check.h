@@ -1,4 +1,4 @@
-// Checking a device by running every kernel on it and on another back end.
+// Checking a device by running every kernel on it and on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -40,10 +40,10 @@ struct ProbeResult {
   [[nodiscard]] std::string describe() const;
 };
 
-/// Runs each probe whose name starts with `prefix`, in each precision that `device` has.
-/// A reference without bf16 works in fp32 on the same rounded inputs.
-std::vector<ProbeResult> compare_backends(Backend& device, Backend& reference,
-                                          const ProbeSizes& sizes, std::string_view prefix = {});
+/// Runs each probe whose name starts with `prefix`, in each precision that `device` has, there and
+/// on one thread of the CPU back end. A CPU without bf16 works in fp32 on the same rounded inputs.
+std::vector<ProbeResult> compare_with_cpu(Backend& device, const ProbeSizes& sizes,
+                                          std::string_view prefix = {});
 
 /// Runs each kind of collective on known values, and throws DeviceError for a wrong result.
 /// All ranks call it together.

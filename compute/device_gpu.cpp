@@ -8,10 +8,8 @@
 #include <climits>
 #include <vector>
 
-#include "compute/cpu/cpu_backend.h"
 #include "compute/device_check.h"
 #include "compute/parallel/host_collectives.h"
-#include "compute/parallel/solo_communicator.h"
 #include "core/error.h"
 
 namespace troupe::compute {
@@ -39,9 +37,7 @@ bool find_sharing(Communicator& communicator, const std::string& identity, int g
 }
 
 void refuse_if_wrong(Backend& gpu) {
-  SoloCommunicator solo;
-  const std::unique_ptr<Backend> cpu = make_cpu_backend(solo, 1);
-  for (const ProbeResult& result : compare_backends(gpu, *cpu, kQuickCheck)) {
+  for (const ProbeResult& result : compare_with_cpu(gpu, kQuickCheck)) {
     if (result.passed()) continue;
     throw DeviceError(fmt::format("{} disagrees with the CPU and is refused: {}",
                                   gpu.info().description, result.describe()));

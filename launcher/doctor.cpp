@@ -74,8 +74,8 @@ ExitCode doctor(compute::Communicator& communicator, const Arguments& arguments)
   const int rank = communicator.place().rank;
   auto problems = static_cast<double>(findings.problems.size());
   communicator.sum({&problems, 1});
-  const auto ranks =
-      communicator.all_gather((arguments.json ? as_json : as_text)(rank, backend->info(), findings));
+  const auto ranks = communicator.all_gather(
+      (arguments.json ? as_json : as_text)(rank, backend->info(), findings));
   if (rank == 0) print(ranks, problems, arguments.json);
   return problems == 0 ? ExitCode::kSuccess : ExitCode::kFailure;
 }

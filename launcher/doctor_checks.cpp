@@ -7,11 +7,8 @@
 #include <cstring>
 #include <memory>
 
-#include "compute/cpu/cpu_backend.h"
 #include "compute/device_probes.h"
 #include "compute/device_timing.h"
-#include "compute/parallel/cores.h"
-#include "compute/parallel/solo_communicator.h"
 #include "core/error.h"
 #include "core/shape.h"
 #include "training/together.h"
@@ -83,7 +80,8 @@ void try_disk(FileSystem& fs, const Path& folder, std::int64_t bytes, Findings& 
 
   std::vector<Page> read(written.size());
   const double reading = seconds_of([&] {
-    std::ignore = fs.open(renamed, Access::kDirect)->read_at(0, std::as_writable_bytes(std::span(read)));
+    std::ignore =
+        fs.open(renamed, Access::kDirect)->read_at(0, std::as_writable_bytes(std::span(read)));
   });
   if (read != written) throw Error("a file read back differs from what was written");
   findings.readings.push_back(rate("disk_write", "disk, write and sync", bytes, writing));
@@ -94,16 +92,14 @@ void try_disk(FileSystem& fs, const Path& folder, std::int64_t bytes, Findings& 
 }  // namespace
 
 void check_device(compute::Backend& backend, bool quick, Findings& findings) {
-  compute::SoloCommunicator solo;
-  const int threads = backend.info().is_host ? 1 : std::min(compute::available_threads(solo), 4);
-  const auto reference = compute::make_cpu_backend(solo, threads);
   double passed = 0;
   const auto check = [&](const ProbeSizes& sizes) {
-    for (const compute::ProbeResult& result : compare_backends(backend, *reference, sizes)) {
+    for (const compute::ProbeResult& result : compare_with_cpu(backend, sizes)) {
       if (result.passed()) {
         ++passed;
       } else {
-        findings.problems.push_back(fmt::format("at width {}, {}", sizes.width(), result.describe()));
+        findings.problems.push_back(
+            fmt::format("at width {}, {}", sizes.width(), result.describe()));
       }
     }
   };
@@ -118,7 +114,8 @@ void time_device(compute::Backend& backend, bool quick, Findings& findings) {
     if (dtype == DType::kBfloat16 && !backend.info().supports_bf16) continue;
     findings.readings.push_back({fmt::format("{}_gflop_per_s", name_of(dtype)),
                                  fmt::format("matrix products, {}", name_of(dtype)),
-                                 product_flops(backend, dtype, quick ? 128 : 8192) / 1e9, "GFLOP/s"});
+                                 product_flops(backend, dtype, quick ? 128 : 8192) / 1e9,
+                                 "GFLOP/s"});
   }
 
   const std::int64_t bytes = (quick ? 1 : 256) * kMebibyte;
@@ -133,7 +130,8 @@ void time_device(compute::Backend& backend, bool quick, Findings& findings) {
   const auto upload = [&] { backend.upload(memory.get(), host); };
   const auto snapshot = [&] { backend.download_settled(host, memory.get()); };
   findings.readings.push_back(rate("upload", "uploads", bytes, seconds_per_run(backend, upload)));
-  findings.readings.push_back(rate("snapshot", "snapshots", bytes, seconds_per_run(backend, snapshot)));
+  findings.readings.push_back(
+      rate("snapshot", "snapshots", bytes, seconds_per_run(backend, snapshot)));
 }
 
 void examine_links(compute::Backend& backend, bool quick, Findings& findings) {
@@ -161,9 +159,9 @@ void examine_links(compute::Backend& backend, bool quick, Findings& findings) {
     return seconds_per_run(backend, runs, exchange);
   };
   const double sent = static_cast<double>(bytes) * (ranks - 1) / ranks;
-  findings.readings.push_back(
-      rate("reduce_scatter", "link, gradients", sent,
-           time(4, [&] { collectives.reduce_scatter(buffer.as<float>(), cuts); })));
+  findings.readings.push_back(rate("reduce_scatter", "link, gradients", sent, time(4, [&] {
+                                     collectives.reduce_scatter(buffer.as<float>(), cuts);
+                                   })));
   findings.readings.push_back(rate("all_gather", "link, weights", sent,
                                    time(4, [&] { collectives.all_gather(buffer, cuts); })));
   const double latency = time(50, [&] { collectives.all_reduce(buffer.as<double>(), 1); });
@@ -187,7 +185,8 @@ void examine_disk(FileSystem& fs, compute::Communicator& communicator, const Pat
     }
     try_disk(fs, folder, (quick ? 1 : std::max(256 / place.size, 16)) * kMebibyte, findings);
   } catch (const Error& error) {
-    findings.problems.push_back(fmt::format("cannot keep checkpoints in run.dir: {}", error.what()));
+    findings.problems.push_back(
+        fmt::format("cannot keep checkpoints in run.dir: {}", error.what()));
   }
   communicator.all_gather({});
   if (place.rank == 0 && !folder.empty()) remove_tree(fs, folder);

@@ -26,7 +26,7 @@ struct Findings {
 
 // `quick` takes small sizes, whose rates understate the hardware's.
 
-/// Compares every kernel with the CPU back end's, on one thread if the device is the CPU itself.
+/// Compares every kernel with the CPU back end's on one thread.
 void check_device(compute::Backend& backend, bool quick, Findings& findings);
 void time_device(compute::Backend& backend, bool quick, Findings& findings);
 

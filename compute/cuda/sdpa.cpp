@@ -137,7 +137,8 @@ void validate_sdpa(const SdpaProblem& problem, int architecture, const std::stri
   if (device.empty()) return;
 
   const auto properties = std::make_shared<fe::DeviceProperties>();
-  require<DeviceError>(properties->deserialize({device.c_str(), device.c_str() + device.size() + 1}));
+  require<DeviceError>(
+      properties->deserialize({device.c_str(), device.c_str() + device.size() + 1}));
   graph.set_device_properties(properties);
   require<SdpaRefusal>(graph.build_operation_graph());
   require<SdpaRefusal>(graph.create_execution_plans({kHeuristic}));

@@ -72,7 +72,8 @@ TEST(CudnnGraphs, AreValidForCommonModels) {
 }
 
 TEST(CudnnGraphs, HaveAnEngineOnAnH100) {
-  if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr && dlopen(TROUPE_DRIVER_STUB, RTLD_NOW) == nullptr) {
+  if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr &&
+      dlopen(TROUPE_DRIVER_STUB, RTLD_NOW) == nullptr) {
     GTEST_SKIP() << "there is neither a CUDA driver nor the toolkit's stub of one";
   }
   for (const Sizes& sizes : kCommonSizes) {

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <thread>
 
-#include "compute/cpu/cpu_backend.h"
 #include "compute/cuda/module.h"
 #include "tests/compute/backend_under_test.h"
 #include "tests/compute/cuda/scenarios.h"
@@ -16,8 +15,7 @@ namespace troupe::compute::testing {
 
 ::testing::AssertionResult agrees_with_the_cpu(Backend& backend, const ProbeSizes& sizes,
                                                std::string_view probe) {
-  SoloCommunicator solo;
-  const auto results = compare_backends(backend, *make_cpu_backend(solo, 1), sizes, probe);
+  const auto results = compare_with_cpu(backend, sizes, probe);
   for (const ProbeResult& result : results) {
     if (!result.passed()) return ::testing::AssertionFailure() << result.describe();
   }

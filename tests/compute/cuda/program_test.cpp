@@ -78,7 +78,8 @@ TEST_F(GpuProgram, Bf16WithCudnnResumesBitForBit) {
 TEST(DeviceChoice, AGpuThatCannotBeUsedStopsAllRanksWithOneMessage) {
   const TrainingRun run({"run.device=auto", "train.steps=1"});
   const Arguments broken{"TROUPE_CUDA_MODULE=" + run.files.write("module.so", "not a library")};
-  const Outcome outcome = run_with(broken + Arguments{"CUDA_VISIBLE_DEVICES=0"}, run.command({}, 2));
+  const Outcome outcome =
+      run_with(broken + Arguments{"CUDA_VISIBLE_DEVICES=0"}, run.command({}, 2));
   expect_failure(outcome, 2, "cannot load the CUDA module");
   EXPECT_THAT(outcome.err, HasSubstr("run.device=cpu"));
 
