@@ -82,10 +82,11 @@ TEST(CudnnGraphs, HaveAnEngineOnAnH100) {
     EXPECT_NO_THROW(validate(args, 90, kH100)) << sizes.length;
   }
 
-  // Validation alone lets this through.
-  const AttentionArgs huge_heads = backward_args({1, 256, 2, 2, 2048}).forward;
-  EXPECT_NO_THROW(validate({huge_heads}, 90));
-  EXPECT_THROW(validate({huge_heads}, 90, kH100), SdpaRefusal);
+  // Validation alone lets through keys that are narrower than the queries.
+  SdpaProblem mismatched = as_sdpa_call(backward_args(kCommonSizes[0])).value().problem;
+  mismatched.tensors[kK].sizes[3] /= 2;
+  EXPECT_NO_THROW(validate_sdpa(mismatched, 90));
+  EXPECT_THROW(validate_sdpa(mismatched, 90, kH100), SdpaRefusal);
 }
 
 TEST(CudnnGraphs, AreRefusedForWhatTheArchitectureLacks) {
