@@ -29,7 +29,8 @@ std::uint32_t alignment_of(const Matrix& matrix) {
 template <class Value>
 void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name,
          const std::type_identity_t<Value>& value) {
-  require(cublasLtMatmulDescSetAttribute(operation, name, &value, sizeof(Value)),
+  const auto* address = static_cast<const void*>(&value);
+  require(cublasLtMatmulDescSetAttribute(operation, name, address, sizeof(Value)),
           "describe a product");
 }
 

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -42,6 +43,12 @@ bool is_dead(pid_t process) {
          (count_of(status, "(zombie)") > 0 && count_of(status, "Threads:\t1\n") > 0);
 }
 
+/// The environment's choice comes first, so that the tests can run on another host.
+std::string program_path(const char* variable, const char* as_built) {
+  const char* named = std::getenv(variable);
+  return named != nullptr ? named : as_built;
+}
+
 }  // namespace
 
 Arguments operator+(Arguments first, const Arguments& second) {
@@ -50,10 +57,14 @@ Arguments operator+(Arguments first, const Arguments& second) {
 }
 
 Arguments troupe_command(const Arguments& arguments, int ranks) {
-  const Arguments program = Arguments{TROUPE_PROGRAM} + arguments;
+  const Arguments program = Arguments{program_path("TROUPE_PROGRAM", TROUPE_PROGRAM)} + arguments;
   if (ranks == kAlone) return program;
-  return Arguments{TROUPE_MPIRUN, "--oversubscribe",    "--bind-to", "none",
-                   "-np",         std::to_string(ranks)} +
+  return Arguments{program_path("TROUPE_MPIRUN", TROUPE_MPIRUN),
+                   "--oversubscribe",
+                   "--bind-to",
+                   "none",
+                   "-np",
+                   std::to_string(ranks)} +
          program;
 }
 
