@@ -138,7 +138,7 @@ TEST(TensorFlowBundles, AnIndexOfSeveralBlocksIsWrittenByteForByteAndReadBack) {
   expect_files(scratch.path(), expected.at("files"));
 
   const BundleReader reader(disk(), scratch / "ckpt");
-  EXPECT_EQ(sha256(fmt::to_string(fmt::join(reader.names(), "\n"))), expected.at("names_sha256"));
+  EXPECT_EQ(expected.at("names_sha256"), sha256(fmt::to_string(fmt::join(reader.names(), "\n"))));
   for (const auto& [name, tensor] : expected.at("sample_tensors").items()) {
     expect_tensor(reader.read(name), tensor);
   }
@@ -192,7 +192,7 @@ TEST(TensorFlowGraphs, HaveTheSameNodesDescendantsPathsAndBytes) {
     EXPECT_EQ(nodes.dump(), expected.at("nodes").dump());
     EXPECT_EQ(paths.dump(), expected.at("paths").dump());
     EXPECT_EQ(graph.descendants(), expected.at("descendants").get<std::vector<int>>());
-    EXPECT_EQ(hex(encode_graph(graph)), expected["tensors"][kObjectGraphKey]["values_hex"][0]);
+    EXPECT_EQ(expected["tensors"][kObjectGraphKey]["values_hex"][0], hex(encode_graph(graph)));
   }
 }
 
