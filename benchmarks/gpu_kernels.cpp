@@ -167,7 +167,7 @@ class Profile {
 
 int main(int argc, char** argv) try {
   troupe::compute::SoloCommunicator solo;
-  const auto backend = open_device(solo, troupe::compute::DeviceOptions{});
+  const auto backend = open_device(solo, {.choice = troupe::compute::DeviceChoice::kCuda});
   troupe::compute::Profile(*backend, argc > 1 ? std::stoul(argv[1]) : 32,
                            argc > 2 ? std::stoul(argv[2]) : 1024)
       .run();
