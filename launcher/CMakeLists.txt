@@ -14,6 +14,7 @@ add_executable(troupe
   job_environment.cpp
   list.cpp
   main.cpp
+  openmp_spin.cpp
   ranks.cpp
   signals.cpp
   train.cpp)

@@ -1,7 +1,9 @@
 #include <exception>
+#include <string_view>
 
 #include "diagnostics/log.h"
 #include "launcher/commands.h"
+#include "launcher/openmp_spin.h"
 
 namespace troupe::launcher {
 namespace {
@@ -19,6 +21,10 @@ void add_commands(Command& program) {
 
 int main(int argc, char** argv) {
   namespace launcher = troupe::launcher;
+  if (const std::string_view command = argc > 1 ? argv[1] : "";
+      command == "train" || command == "eval") {
+    launcher::restart_with_short_spins(argv);
+  }
   try {
     return static_cast<int>(launcher::run_command_line(argc, argv, launcher::add_commands));
   } catch (const std::exception& error) {
