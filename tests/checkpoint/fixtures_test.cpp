@@ -47,6 +47,7 @@ void expect_tensor(const HostTensor& tensor, const Json& expected) {
   EXPECT_EQ(tensor.shape, expected.at("shape").get<Shape>());
   if (tensor.dtype == DType::kString) {
     std::vector<std::string> values;
+    values.reserve(tensor.strings.size());
     for (const std::string& value : tensor.strings) values.push_back(hex(value));
     EXPECT_EQ(values, expected.at("values_hex").get<std::vector<std::string>>());
     return;
