@@ -1,6 +1,7 @@
 #include "compute/learner.h"
 
 #include <atomic>
+#include <cmath>
 
 #include "compute/device_batch.h"
 #include "compute/initial_weights.h"
@@ -16,6 +17,9 @@ struct Scalars {
   StepTotals totals;
   UpdatePlan plan;
   StepTotals evaluation;
+  /// This rank's part of `totals.loss`, which the all-reduce overwrites.
+  double own_loss = 0;
+  double scratch = 0;
 };
 
 enum Work : std::uint8_t { kAccumulate, kUpdate, kEvaluate };
@@ -67,12 +71,10 @@ struct Learner::Parts {
     const int rank = backend.collectives().rank();
     for (const ParameterGroup& group : layout.groups()) {
       for (const Parameter& parameter : group.parameters()) {
-        const Range rows = group.owned_rows(parameter, rank);
-        if (rows.empty()) continue;
-        const std::int64_t offset =
-            parameter.offset + rows.begin * parameter.spec.row_size() - group.share(rank).begin;
-        pieces.push_back({&parameter.spec, std::string(slot), rows,
-                          static_cast<float*>(share_of(group)) + offset});
+        const Matrix owned = store.owned_part(parameter, share_of(group));
+        if (!owned) continue;
+        pieces.push_back({&parameter.spec, std::string(slot), group.owned_rows(parameter, rank),
+                          owned.as<float>()});
       }
     }
   }
@@ -97,7 +99,15 @@ struct Learner::Parts {
     const Buffer losses = model->losses(tape, batch);
     backend.sum({.values = losses.as<float>(), .count = losses.cols, .total = &totals->loss});
     backend.sum({.values = batch.loss_weights, .count = losses.cols, .total = &totals->weight});
+    tape.report({"sum", "loss"}, Pass::kForward, {{"losses", as_column(losses)}},
+                {{"total", Matrix::dense(&totals->loss, DType::kFloat64, 1, 1)}});
+    if (mode.gradients && has_peers()) {
+      backend.sum(
+          {.values = losses.as<float>(), .count = losses.cols, .total = &scalars->own_loss});
+    }
   }
+
+  [[nodiscard]] bool has_peers() const { return backend.collectives().size() > 1; }
 
   static std::int64_t next_id() {
     static std::atomic<std::int64_t> count;
@@ -122,6 +132,7 @@ struct Learner::Parts {
   Scalars* scalars;
   std::vector<StatePiece> state;
   std::int64_t update_count = 0;
+  std::int64_t micro_batch = 0;
 };
 
 Learner::Learner(Backend& backend, const LearnerOptions& options)
@@ -175,11 +186,16 @@ void Learner::adopt_state(std::int64_t update_count) {
 void Learner::accumulate(const Batch& batch, const MicroBatchPlace& place) {
   Parts& p = *parts_;
   const DeviceBatch sent = p.uploader.upload(batch, p.key.named("dropout").fork(place.step));
+  p.micro_batch = place.first ? 0 : p.micro_batch + 1;
   p.run(kAccumulate, sent, place, [&] {
     if (place.first) p.backend.zero(&p.scalars->totals, sizeof(StepTotals));
+    if (place.first && p.has_peers()) p.backend.zero(&p.scalars->own_loss, sizeof(double));
     p.store.begin_gradients(place.first, place.last);
     p.forward(sent,
-              {.gradients = true, .dropout_seed = sent.dropout_seed, .recompute = p.recompute},
+              {.gradients = true,
+               .dropout_seed = sent.dropout_seed,
+               .recompute = p.recompute,
+               .micro_batch = p.micro_batch},
               &p.scalars->totals);
     p.tape.backward();
     p.store.end_gradients();
@@ -191,10 +207,13 @@ void Learner::update(double learning_rate, const Votes& votes) {
   p.backend.upload(&p.scalars->totals.votes, std::as_bytes(std::span(votes)));
   upload_value(p.backend, &p.scalars->plan.learning_rate, static_cast<float>(learning_rate));
   p.run(kUpdate, {}, {}, [&] { p.optimizer.update(&p.scalars->totals, &p.scalars->plan); });
+  if (p.tape.is_watched()) show_update(p.tape.watcher());
 }
 
 StepResult Learner::finish_step() {
-  const auto [totals, plan, evaluation] = download_value(parts_->backend, parts_->scalars);
+  const Scalars scalars = download_value(parts_->backend, parts_->scalars);
+  const StepTotals& totals = scalars.totals;
+  const UpdatePlan& plan = scalars.plan;
   parts_->update_count = plan.updates;
   return {.loss = totals.weight > 0 ? totals.loss / totals.weight : 0,
           .weight = totals.weight,
@@ -223,6 +242,16 @@ std::vector<StatePiece> Learner::gradients() const {
 }
 
 void Learner::watch(Watcher watcher) { parts_->tape.set_watcher(std::move(watcher)); }
+
+void Learner::show_update(const Watcher& watcher) {
+  parts_->optimizer.show_update(watcher, &parts_->scalars->plan, &parts_->scalars->scratch);
+}
+
+std::string Learner::own_non_finite_part() const {
+  if (!std::isfinite(download_value(parts_->backend, &parts_->scalars->own_loss))) return "loss";
+  const ParameterGroup* group = parts_->store.last_non_finite_group();
+  return group != nullptr ? "gradient of " + group->name() : "";
+}
 
 std::size_t Learner::arena_bytes() const { return parts_->arena.reserved_bytes(); }
 

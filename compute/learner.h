@@ -109,8 +109,14 @@ class Learner {
 
   /// This rank's share of the last step's gradient of the summed loss.
   [[nodiscard]] std::vector<StatePiece> gradients() const;
-  /// Shows every later op to `watcher`; an empty one ends that.
+  /// Shows every later op to `watcher`; an empty one ends that. It changes no result. All ranks
+  /// must be watched in the same steps, as they then wait for each reduction in turn.
   void watch(Watcher watcher);
+  /// Shows the last update, as a watcher would have seen it. Needs no other rank.
+  void show_update(const Watcher& watcher);
+  /// What was not finite in the last step before it was added to the other ranks': "loss", or the
+  /// likes of "gradient of blocks/3". Empty if nothing was, and on a lone rank.
+  [[nodiscard]] std::string own_non_finite_part() const;
   /// The device memory that activations have needed so far.
   [[nodiscard]] std::size_t arena_bytes() const;
 

@@ -17,7 +17,7 @@ const ParameterGroup* Tape::enter(const ParameterGroup& group) {
   if (earliest_use) used_.push_back(&group);
   record([this, &group, earliest_use, outer = scope_] {
     store_.release(group);
-    if (earliest_use) store_.reduce(group);
+    if (earliest_use) reduce(group);
     scope_ = outer;
   });
   return std::exchange(scope_, &group);
@@ -27,6 +27,24 @@ void Tape::leave(const ParameterGroup& group, const ParameterGroup* outer) {
   store_.release(group);
   record([this, &group] { scope_ = &group; });
   scope_ = outer;
+}
+
+void Tape::reduce(const ParameterGroup& group) {
+  const bool is_due = store_.complete_gradient(group);
+  if (!is_due) return;
+  if (!is_watched()) return store_.reduce(group);
+
+  for (const Parameter& parameter : group.parameters()) {
+    report({"reduce_scatter", parameter.spec.name}, Pass::kBackward,
+           {{"own_gradient", gradient(parameter).values, &parameter.spec}}, {}, Exchange::kSend);
+  }
+  store_.reduce(group);
+  store_.end_gradients();
+  for (const Parameter& parameter : group.parameters()) {
+    const Matrix sum = store_.owned_part(parameter, store_.gradient_share(group).data);
+    report({"reduce_scatter", parameter.spec.name}, Pass::kBackward, {},
+           {{"gradient", sum, &parameter.spec}}, Exchange::kReceive);
+  }
 }
 
 void Tape::pass_on(const Residual& to, const GradientSlot& d_sum, const GradientSlot& d_update) {
@@ -57,15 +75,24 @@ void Tape::add_gradient(const GradientSlot& slot, Buffer gradient) {
     *slot = std::move(gradient);
     return;
   }
-  const Buffer sum = slot->is_sole_owner() ? *slot : arena_.allocate_like(gradient);
+  const bool in_place = slot->is_sole_owner() && !is_watched();
+  const Buffer sum = in_place ? *slot : arena_.allocate_like(gradient);
   backend_.add(*slot, gradient, sum);
+  report({"add"}, Pass::kBackward, {{"first", *slot}, {"second", gradient}}, {{"sum", sum}});
   *slot = sum;
 }
 
-void Tape::report(std::string_view op, Pass pass, std::initializer_list<Matrix> inputs,
-                  std::initializer_list<Matrix> outputs) {
+void Tape::report(const OpName& name, Pass pass, std::initializer_list<Operand> inputs,
+                  std::initializer_list<Operand> outputs, Exchange exchange) {
   if (!watcher_) return;
-  watcher_({scope_ != nullptr ? std::string_view(scope_->name()) : "", op, pass, inputs, outputs});
+  watcher_({.scope = scope_ != nullptr ? std::string_view(scope_->name()) : "",
+            .layer = name.layer,
+            .op = name.op,
+            .pass = pass,
+            .exchange = exchange,
+            .micro_batch = mode_.micro_batch,
+            .inputs = inputs,
+            .outputs = outputs});
 }
 
 }  // namespace troupe::compute

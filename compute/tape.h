@@ -39,6 +39,14 @@ struct TapeMode {
   const DropoutSeed* dropout_seed = nullptr;
   /// Blocks keep only their inputs, and run again in backward.
   bool recompute = false;
+  /// For a watcher.
+  std::int64_t micro_batch = 0;
+};
+
+/// As in WatchedOp.
+struct OpName {
+  std::string_view op;
+  std::string_view layer;
 };
 
 class Tape {
@@ -52,6 +60,7 @@ class Tape {
   void backward() { unwind_to(0); }
 
   void set_watcher(Watcher watcher) { watcher_ = std::move(watcher); }
+  [[nodiscard]] const Watcher& watcher() const { return watcher_; }
   [[nodiscard]] bool is_watched() const { return static_cast<bool>(watcher_); }
 
   // ---- For models
@@ -113,8 +122,8 @@ class Tape {
   static Buffer take_gradient(const GradientSlot& slot) { return std::exchange(*slot, {}); }
 
   /// Every op calls this after its kernels, in both passes.
-  void report(std::string_view op, Pass pass, std::initializer_list<Matrix> inputs,
-              std::initializer_list<Matrix> outputs);
+  void report(const OpName& name, Pass pass, std::initializer_list<Operand> inputs,
+              std::initializer_list<Operand> outputs, Exchange exchange = Exchange::kNone);
 
  private:
   struct Entry {
@@ -131,6 +140,7 @@ class Tape {
 
   const ParameterGroup* enter(const ParameterGroup& group);
   void leave(const ParameterGroup& group, const ParameterGroup* outer);
+  void reduce(const ParameterGroup& group);
   void pass_on(const Residual& to, const GradientSlot& d_sum, const GradientSlot& d_update);
   void unwind_to(std::size_t depth);
 

@@ -14,6 +14,20 @@ void check_size(std::string_view op, std::string_view what, std::int64_t got, st
   if (got != wanted) throw Error(fmt::format("{}: {} is {}, not {}", op, what, got, wanted));
 }
 
+/// Names an op after the layer that holds `parameter`.
+OpName name_at(std::string_view op, const Parameter& parameter) {
+  const std::string_view path = parameter.spec.name;
+  return {op, path.substr(0, path.rfind('/'))};
+}
+
+/// Absent if `parameter` is null.
+Operand weights_of(Tape& tape, std::string_view role, const Parameter* parameter) {
+  if (parameter == nullptr) return {role, {}};
+  Operand operand(role, tape.weights(*parameter), &parameter->spec);
+  operand.is_weights = true;
+  return operand;
+}
+
 // d_weight (+)= d_y^T * x and d_x = d_y * weight, for y = x * weight^T.
 void product_backward(Tape& tape, const Matrix& x, const Parameter& weight, const Matrix& d_y,
                       const Matrix& d_x, GradientSum d_weight) {
@@ -25,12 +39,13 @@ void product_backward(Tape& tape, const Matrix& x, const Parameter& weight, cons
   tape.backend().matmul({.a = d_y, .b = tape.weights(weight), .out = d_x});
 }
 
-Matrix lookup_backward(Tape& tape, const Lookup& lookup, const Matrix& d_out) {
-  if (lookup.table == nullptr) return {};
+Operand lookup_backward(Tape& tape, std::string_view role, const Lookup& lookup,
+                        const Matrix& d_out) {
+  if (lookup.table == nullptr) return {role, {}};
   const GradientSum d_table = tape.gradient(*lookup.table);
   if (!d_table.accumulate) tape.backend().zero(d_table.values.data, d_table.values.bytes());
   tape.backend().embedding_backward({d_out, lookup.rows, d_table.values});
-  return d_table.values;
+  return {role, d_table.values, &lookup.table->spec};
 }
 
 struct QkvColumns {
@@ -59,33 +74,36 @@ std::int64_t classifier_chunk(const DeviceInfo& device, std::int64_t tokens, con
 }  // namespace
 
 Tensor embedding(Tape& tape, const Lookup& first, const Lookup& second) {
-  const Matrix table = tape.weights(*first.table);
-  const Matrix second_table = second.table != nullptr ? tape.weights(*second.table) : Matrix{};
+  const Operand table = weights_of(tape, "table", first.table);
+  const Operand second_table = weights_of(tape, "second_table", second.table);
   if (second_table) {
     check_size("embedding", "the second table's width", second_table.cols, table.cols);
     check_size("embedding", "the second number of rows", second.rows.count, first.rows.count);
   }
   Tensor out = tape.result(tape.arena().allocate(table.dtype, first.rows.count, table.cols));
   tape.backend().embedding({table, first.rows, second_table, second.rows, out.values});
-  tape.report("embedding", Pass::kForward, {table, second_table}, {out.values});
+  tape.report(name_at("embedding", *first.table), Pass::kForward, {table, second_table},
+              {{"out", out.values}});
 
   tape.record([&tape, first, second, slot = out.gradient] {
     const Buffer d_out = Tape::take_gradient(slot);
     if (!d_out) return;
-    tape.report("embedding", Pass::kBackward, {d_out},
-                {lookup_backward(tape, first, d_out), lookup_backward(tape, second, d_out)});
+    tape.report(name_at("embedding", *first.table), Pass::kBackward, {{"d_out", d_out}},
+                {lookup_backward(tape, "d_table", first, d_out),
+                 lookup_backward(tape, "d_second_table", second, d_out)});
   });
   return out;
 }
 
 Tensor linear(Tape& tape, const Tensor& x, const Linear& layer) {
-  const Matrix weight = tape.weights(*layer.weight);
-  const Matrix bias = tape.weights(*layer.bias);
+  const Operand weight = weights_of(tape, "weight", layer.weight);
+  const Operand bias = weights_of(tape, "bias", layer.bias);
   check_size("linear", "the input's width", x.values.cols, weight.cols);
   Tensor y = tape.result(tape.arena().allocate(weight.dtype, x.values.rows, weight.rows));
   tape.backend().matmul(
       {.a = x.values, .b = weight, .out = y.values, .transpose_b = true, .bias = bias});
-  tape.report("linear", Pass::kForward, {x.values, weight, bias}, {y.values});
+  tape.report(name_at("linear", *layer.weight), Pass::kForward, {{"x", x.values}, weight, bias},
+              {{"y", y.values}});
 
   tape.record([&tape, x, layer, slot = y.gradient] {
     const Buffer d_y = Tape::take_gradient(slot);
@@ -95,7 +113,11 @@ Tensor linear(Tape& tape, const Tensor& x, const Linear& layer) {
     Buffer d_x = tape.arena().allocate_like(x.values);
     tape.backend().sum_rows(d_y, d_bias);
     product_backward(tape, x.values, *layer.weight, d_y, d_x, d_weight);
-    tape.report("linear", Pass::kBackward, {d_y, x.values}, {d_x, d_weight.values, d_bias.values});
+    tape.report(name_at("linear", *layer.weight), Pass::kBackward,
+                {{"d_y", d_y}, {"x", x.values}, weights_of(tape, "weight", layer.weight)},
+                {{"d_x", d_x},
+                 {"d_weight", d_weight.values, &layer.weight->spec},
+                 {"d_bias", d_bias.values, &layer.bias->spec}});
     tape.add_gradient(x.gradient, std::move(d_x));
   });
   return y;
@@ -103,8 +125,8 @@ Tensor linear(Tape& tape, const Tensor& x, const Linear& layer) {
 
 Normed add_norm(Tape& tape, const Residual& in, const LayerNorm& norm, float dropout) {
   const Buffer& update = in.update.values;
-  const Matrix gain = tape.weights(*norm.gain);
-  const Matrix bias = tape.weights(*norm.bias);
+  const Operand gain = weights_of(tape, "gain", norm.gain);
+  const Operand bias = weights_of(tape, "bias", norm.bias);
   check_size("add_norm", "the update's width", update.cols, gain.cols);
   if (in.sum.values) check_size("add_norm", "the sum's size", in.sum.values.size(), update.size());
 
@@ -114,8 +136,9 @@ Normed add_norm(Tape& tape, const Residual& in, const LayerNorm& norm, float dro
   const Buffer stats = arena.allocate(DType::kFloat32, update.rows, 2);
   tape.backend().add_norm({in.sum.values, update, site, gain, bias, norm.epsilon, normed.sum.values,
                            normed.out.values, stats});
-  tape.report("add_norm", Pass::kForward, {in.sum.values, update, gain, bias},
-              {normed.sum.values, normed.out.values});
+  tape.report(name_at("add_norm", *norm.gain), Pass::kForward,
+              {{"residual", in.sum.values}, {"update", update}, gain, bias},
+              {{"sum", normed.sum.values}, {"out", normed.out.values}, {"stats", stats}});
 
   tape.record([&tape, norm, site, stats, sum = normed.sum, out_slot = normed.out.gradient,
                residual_slot = in.sum.gradient, update_slot = in.update.gradient] {
@@ -131,8 +154,16 @@ Normed add_norm(Tape& tape, const Residual& in, const LayerNorm& norm, float dro
     const GradientSum d_bias = tape.gradient(*norm.bias);
     tape.backend().add_norm_backward({d_out, d_sum, sum.values, stats, tape.weights(*norm.gain),
                                       site, d_residual, d_update, d_gain, d_bias});
-    tape.report("add_norm", Pass::kBackward, {d_out, d_sum, sum.values},
-                {d_residual, d_update, d_gain.values, d_bias.values});
+    tape.report(name_at("add_norm", *norm.gain), Pass::kBackward,
+                {{"d_out", d_out},
+                 {"d_sum", d_sum},
+                 {"sum", sum.values},
+                 {"stats", stats},
+                 weights_of(tape, "gain", norm.gain)},
+                {{"d_residual", d_residual},
+                 {"d_update", d_update},
+                 {"d_gain", d_gain.values, &norm.gain->spec},
+                 {"d_bias", d_bias.values, &norm.bias->spec}});
     tape.add_gradient(residual_slot, d_residual);
     tape.add_gradient(update_slot, d_update ? d_update : d_residual);
   });
@@ -142,7 +173,7 @@ Normed add_norm(Tape& tape, const Residual& in, const LayerNorm& norm, float dro
 Tensor activation(Tape& tape, const Tensor& x, Activation kind) {
   Tensor y = tape.result(tape.arena().allocate_like(x.values));
   tape.backend().activation({kind, x.values, y.values});
-  tape.report("activation", Pass::kForward, {x.values}, {y.values});
+  tape.report({"activation"}, Pass::kForward, {{"x", x.values}}, {{"y", y.values}});
 
   tape.record([&tape, x, kind, slot = y.gradient] {
     const Buffer d_y = Tape::take_gradient(slot);
@@ -150,7 +181,7 @@ Tensor activation(Tape& tape, const Tensor& x, Activation kind) {
     const bool in_place = d_y.is_sole_owner() && !tape.is_watched();
     const Buffer d_x = in_place ? d_y : tape.arena().allocate_like(d_y);
     tape.backend().activation_backward({kind, x.values, d_y, d_x});
-    tape.report("activation", Pass::kBackward, {d_y, x.values}, {d_x});
+    tape.report({"activation"}, Pass::kBackward, {{"d_y", d_y}, {"x", x.values}}, {{"d_x", d_x}});
     tape.add_gradient(x.gradient, d_x);
   });
   return y;
@@ -177,7 +208,7 @@ Tensor self_attention(Tape& tape, const Tensor& qkv, const Segments& segments,
                      .stats = stats.as<float>()};
   args.scale = 1 / std::sqrt(static_cast<float>(args.head_size()));
   tape.backend().attention(args);
-  tape.report("attention", Pass::kForward, {qkv.values}, {out.values});
+  tape.report({"attention"}, Pass::kForward, {{"qkv", qkv.values}}, {{"out", out.values}});
 
   // `out` and `stats` are held for `args`, which only points into them.
   tape.record([&tape, args, spec, qkv, out, stats] {
@@ -186,7 +217,8 @@ Tensor self_attention(Tape& tape, const Tensor& qkv, const Segments& segments,
     Buffer d_qkv = tape.arena().allocate_like(qkv.values);
     const QkvColumns d = split_qkv(d_qkv, spec);
     tape.backend().attention_backward({args, d_out, d.q, d.k, d.v});
-    tape.report("attention", Pass::kBackward, {d_out, qkv.values}, {d_qkv});
+    tape.report({"attention"}, Pass::kBackward, {{"d_out", d_out}, {"qkv", qkv.values}},
+                {{"d_qkv", d_qkv}});
     tape.add_gradient(qkv.gradient, std::move(d_qkv));
   });
   return out;
@@ -194,7 +226,7 @@ Tensor self_attention(Tape& tape, const Tensor& qkv, const Segments& segments,
 
 Buffer classifier_loss(Tape& tape, const Tensor& x, const Parameter& table,
                        const DeviceBatch& batch) {
-  const Matrix weights = tape.weights(table);
+  const Operand weights = weights_of(tape, "table", &table);
   const std::int64_t tokens = x.values.rows;
   check_size("classifier_loss", "the input's width", x.values.cols, weights.cols);
   check_size("classifier_loss", "the number of tokens", tokens, batch.tokens.count);
@@ -217,9 +249,12 @@ Buffer classifier_loss(Tape& tape, const Tensor& x, const Parameter& table,
     d_table = tape.gradient(table);
     product_backward(tape, rows, table, logits, d_x.slice_rows(first, count), d_table);
   }
-  tape.report("classifier_loss", Pass::kForward, {x.values, weights}, {losses});
-  if (training)
-    tape.report("classifier_loss", Pass::kBackward, {x.values, weights}, {d_x, d_table.values});
+  const OpName name{"classifier_loss", "classifier"};
+  tape.report(name, Pass::kForward, {{"x", x.values}, weights}, {{"losses", as_column(losses)}});
+  if (training) {
+    tape.report(name, Pass::kBackward, {{"x", x.values}, weights},
+                {{"d_x", d_x}, {"d_table", d_table.values, &table.spec}});
+  }
   tape.add_gradient(x.gradient, d_x);
   return losses;
 }

@@ -45,6 +45,30 @@ void AdamW::update(StepTotals* totals, UpdatePlan* plan) {
   collectives.wait();
 }
 
+void AdamW::show_update(const Watcher& watcher, UpdatePlan* plan, double* scratch) const {
+  const Operand rate("learning_rate", Matrix::dense(&plan->learning_rate, DType::kFloat32, 1, 1));
+  const Operand squares("squares", Matrix::dense(scratch, DType::kFloat64, 1, 1));
+  for (const ParameterGroup& group : layout_.groups()) {
+    for (const Parameter& parameter : group.parameters()) {
+      const auto owned = [&](std::string_view role, void* share) {
+        return Operand(role, store_.owned_part(parameter, share), &parameter.spec);
+      };
+      const auto show = [&](std::string_view op, std::string_view layer,
+                            std::initializer_list<Operand> inputs,
+                            std::initializer_list<Operand> outputs) {
+        watcher({group.name(), layer, op, Pass::kOptimizer, Exchange::kNone, 0, inputs, outputs});
+      };
+      const Operand gradient = owned("gradient", store_.gradient_share(group).data);
+      backend_.zero(scratch, sizeof *scratch);
+      if (gradient) backend_.sum({gradient.as<float>(), gradient.size(), true, scratch});
+      show("gradient_norm", parameter.spec.name + "/norm", {gradient}, {squares});
+      show("adamw", parameter.spec.name, {gradient, rate},
+           {owned("weights", store_.master_share(group).data),
+            owned(kSlots[0], slot_share(group, 0)), owned(kSlots[1], slot_share(group, 1))});
+    }
+  }
+}
+
 void AdamW::update_part(const ParameterGroup& group, Range part, float weight_decay,
                         UpdatePlan* plan) {
   if (part.empty()) return;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compute/parallel/weight_store.h"
+#include "compute/watch.h"
 
 namespace troupe::compute {
 
@@ -23,6 +24,10 @@ class AdamW {
   /// Completes `totals`, sums them over the ranks, and applies the update that they call for.
   /// Afterwards every rank has the new working weights. Both arguments are in device memory.
   void update(StepTotals* totals, UpdatePlan* plan);
+
+  /// Shows the last update as two ops for each parameter, on this rank's rows: the sum of the
+  /// gradient's squares, which it takes again into `scratch`, and then the update itself.
+  void show_update(const Watcher& watcher, UpdatePlan* plan, double* scratch) const;
 
  private:
   void update_part(const ParameterGroup& group, Range part, float weight_decay, UpdatePlan* plan);

@@ -1,6 +1,7 @@
 #include "compute/parallel/weight_store.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace troupe::compute {
 namespace {
@@ -25,6 +26,9 @@ WeightStore::WeightStore(Backend& backend, Arena& arena, const ParameterLayout& 
       layout_(layout),
       precision_(precision),
       fully_sharded_(sharding == Sharding::kFull) {
+  if (backend.collectives().size() > 1) {
+    own_squares_ = allocate_zeros(backend, layout.groups().size() * sizeof(double));
+  }
   for (const ParameterGroup& group : layout.groups()) {
     Held& held = held_.emplace_back();
     held.share = group.share(backend.collectives().rank());
@@ -52,6 +56,8 @@ void WeightStore::begin_gradients(bool first_of_step, bool last_of_step) {
   first_of_step_ = first_of_step;
   last_of_step_ = last_of_step;
   for (Held& held : held_) held.written.assign(held.written.size(), !first_of_step);
+  if (own_squares_ && first_of_step)
+    backend_.zero(own_squares_.get(), held_.size() * sizeof(double));
 }
 
 Matrix WeightStore::weights(const Parameter& parameter) {
@@ -82,14 +88,24 @@ GradientSum WeightStore::gradient(const Parameter& parameter) {
   return {view_of(parameter, held.gradients), accumulate};
 }
 
-void WeightStore::reduce(const ParameterGroup& group) {
+bool WeightStore::complete_gradient(const ParameterGroup& group) {
   for (const Parameter& parameter : group.parameters()) {
     const GradientSum unused = gradient(parameter);
     if (!unused.accumulate) backend_.zero(unused.values.data, unused.values.bytes());
   }
-  if (!fully_sharded_ && !last_of_step_) return;
+  return fully_sharded_ || last_of_step_;
+}
+
+void WeightStore::reduce(const ParameterGroup& group) {
+  auto* gradients = held_[group.index()].gradients.as<float>();
+  if (own_squares_) {
+    backend_.sum({.values = gradients,
+                  .count = group.size(),
+                  .squares = true,
+                  .total = reinterpret_cast<double*>(own_squares_.get()) + group.index()});
+  }
   collect_reduced();
-  backend_.collectives().reduce_scatter(held_[group.index()].gradients.as<float>(), group.cuts());
+  backend_.collectives().reduce_scatter(gradients, group.cuts());
   if (fully_sharded_) reducing_ = group.index();
 }
 
@@ -114,6 +130,14 @@ void WeightStore::end_gradients() {
   backend_.collectives().wait();
 }
 
+const ParameterGroup* WeightStore::last_non_finite_group() const {
+  if (!own_squares_) return nullptr;
+  std::vector<double> squares(held_.size());
+  backend_.download(std::as_writable_bytes(std::span(squares)), own_squares_.get());
+  while (!squares.empty() && std::isfinite(squares.back())) squares.pop_back();
+  return squares.empty() ? nullptr : &layout_.groups()[squares.size() - 1];
+}
+
 Matrix WeightStore::master_share(const ParameterGroup& group) const {
   return held_[group.index()].master;
 }
@@ -126,6 +150,17 @@ Matrix WeightStore::rounded_share(const ParameterGroup& group) const {
   const Held& held = held_[group.index()];
   if (fully_sharded_ || precision_ == DType::kFloat32 || held.share.empty()) return {};
   return part(held.weights, held.share);
+}
+
+Matrix WeightStore::owned_part(const Parameter& parameter, void* share) const {
+  const Range rows =
+      layout_.groups()[parameter.group].owned_rows(parameter, backend_.collectives().rank());
+  if (rows.empty()) return {};
+  const std::int64_t row_size = parameter.spec.row_size();
+  float* first = static_cast<float*>(share) +
+                 (parameter.offset + rows.begin * row_size - held_[parameter.group].share.begin);
+  return parameter.spec.is_matrix() ? Matrix::dense(first, DType::kFloat32, rows.size(), row_size)
+                                    : Matrix::dense(first, DType::kFloat32, 1, rows.size());
 }
 
 void WeightStore::publish(const ParameterGroup& group) {

@@ -25,10 +25,17 @@ class WeightStore {
   void release(const ParameterGroup& group);
   /// The caller must write all of it.
   GradientSum gradient(const Parameter& parameter);
-  /// The micro-batch adds nothing more to this group's gradient, so its reduction may start.
+  /// The micro-batch adds nothing more to this group's gradient. Tells whether to `reduce` it now.
+  [[nodiscard]] bool complete_gradient(const ParameterGroup& group);
+  /// Notes whether this rank's own gradient is finite, and starts the reduction.
   void reduce(const ParameterGroup& group);
-  /// After the last micro-batch's, `gradient_share` holds the sum over all ranks.
+  /// Waits for the reductions so far. After the last micro-batch's, `gradient_share` holds the sum
+  /// over all ranks.
   void end_gradients();
+
+  /// Of the groups whose own gradient was noted as not finite in this step, the last in the layout.
+  /// Null if there is none. A lone rank takes no notes. Waits for the device.
+  [[nodiscard]] const ParameterGroup* last_non_finite_group() const;
 
   // ---- For the optimizer: this rank's share of a group, as one row, which may be empty
 
@@ -36,6 +43,9 @@ class WeightStore {
   [[nodiscard]] Matrix gradient_share(const ParameterGroup& group) const;
   /// Where a changed master share must be stored rounded, if anywhere.
   [[nodiscard]] Matrix rounded_share(const ParameterGroup& group) const;
+  /// This rank's rows of `parameter`, within fp32 values laid out like its group's share. Absent if
+  /// it owns none.
+  [[nodiscard]] Matrix owned_part(const Parameter& parameter, void* share) const;
   /// Starts sending a changed share to the other ranks. Wait for the collectives before using it.
   void publish(const ParameterGroup& group);
 
@@ -61,6 +71,9 @@ class WeightStore {
   bool fully_sharded_;
   std::vector<DeviceMemory> memory_;
   std::vector<Held> held_;
+  /// Per group, a double: the sum of the squares of all that this rank gave to the step's
+  /// reductions.
+  DeviceMemory own_squares_;
   bool first_of_step_ = true;
   bool last_of_step_ = true;
   /// Under full sharding, the group whose reduction is under way.

@@ -137,7 +137,13 @@ TEST_P(LearnerTest, RefusesWhatTheModelLacks) {
 TEST_P(LearnerTest, ShowsEveryOpToAWatcherAndKeepsItsBits) {
   const auto learner = start(options(0.2F));
   std::vector<std::string> seen;
+  std::vector<std::string> per_parameter;
   learner->watch([&](const WatchedOp& op) {
+    if (op.exchange != Exchange::kNone || op.pass == Pass::kOptimizer) {
+      per_parameter.push_back(std::string(op.op) + " " + std::string(op.layer));
+      return;
+    }
+    if (op.layer == "loss") return;  // One double.
     seen.push_back(std::string(op.scope) + (op.pass == Pass::kForward ? " > " : " < ") +
                    std::string(op.op));
     EXPECT_TRUE(std::isfinite(to_host(op.outputs.front())(0, 0)));
@@ -147,6 +153,9 @@ TEST_P(LearnerTest, ShowsEveryOpToAWatcherAndKeepsItsBits) {
   EXPECT_EQ(seen[3], "blocks/0 > attention");
   EXPECT_EQ(seen[seen.size() - 4], "blocks/0 < attention");
   EXPECT_EQ(seen.back(), "embedding < embedding");
+  ASSERT_EQ(per_parameter.size(), 4 * learner->parameters().size());
+  EXPECT_EQ(per_parameter.front(), "reduce_scatter final_norm/weight");
+  EXPECT_EQ(per_parameter.back(), "adamw final_norm/bias");
 }
 
 TEST_P(LearnerTest, StartsFromGpt2sDistribution) {
