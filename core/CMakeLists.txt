@@ -9,6 +9,7 @@ troupe_library(core
     file_system_posix.cpp
     host_tensor.cpp
     printable.cpp
+    records.cpp
     shape.cpp
     suggest.cpp
   PUBLIC fmt::fmt Threads::Threads
