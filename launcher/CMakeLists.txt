@@ -10,12 +10,14 @@ add_executable(troupe
   command_line.cpp
   doctor.cpp
   doctor_checks.cpp
+  dumps.cpp
   eval.cpp
   job_environment.cpp
   list.cpp
   main.cpp
   openmp_spin.cpp
   ranks.cpp
+  report.cpp
   signals.cpp
   train.cpp)
 target_link_libraries(troupe PRIVATE troupe_actors CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json)
@@ -24,4 +26,5 @@ set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINAR
 set_source_files_properties(command_line.cpp PROPERTIES
   COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O0)
 # These only put reports together, and nlohmann's templates are slow to optimize.
-set_source_files_properties(ckpt.cpp ckpt_read.cpp ckpt_write.cpp PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(ckpt_read.cpp ckpt_write.cpp dumps.cpp report.cpp PROPERTIES
+  COMPILE_OPTIONS -Og)

@@ -15,7 +15,6 @@
 #include "checkpoint/names.h"
 #include "checkpoint/pins.h"
 #include "checkpoint/state_graph.h"
-#include "core/printable.h"
 #include "launcher/ckpt.h"
 
 namespace troupe::launcher {
@@ -27,8 +26,7 @@ struct Arguments {
   std::string first;
   std::string second;
   std::optional<std::string> slice;
-  bool raw = false;
-  bool json = false;
+  TensorForm form;
 };
 
 FileSystem& disk() { return local_file_system(); }
@@ -147,46 +145,12 @@ std::string key_for(const ck::BundleReader& bundle, const std::string& name) {
   return name;
 }
 
-std::string element_text(const HostTensor& tensor, std::int64_t index, bool as_json) {
-  if (size_of(tensor.dtype) == 0) {
-    const std::string quoted = Json(tensor.strings[static_cast<std::size_t>(index)])
-                                   .dump(-1, ' ', as_json, Json::error_handler_t::replace);
-    return printable(quoted);
-  }
-  const auto number = [&](std::int64_t at) {
-    const std::string text = tensor.view().number_text(at);
-    return as_json && !std::isfinite(tensor.view().number(at)) ? '"' + text + '"' : text;
-  };
-  if (!is_complex(tensor.dtype)) return number(index);
-  return fmt::format("[{},{}]", number(2 * index), number(2 * index + 1));
-}
-
-// Values are printed as they are made, since a tensor's text is many times its size.
 ExitCode cat(const Arguments& arguments) {
-  if (arguments.raw && arguments.json) throw InputError("give --raw or --json, not both");
   const ck::BundleReader bundle = open(arguments.first);
   const std::string key = key_for(bundle, arguments.second);
   const HostTensor tensor =
       arguments.slice ? bundle.read(key, ck::parse_slice(*arguments.slice)) : bundle.read(key);
-  const std::int64_t count = element_count(tensor.shape);
-  if (arguments.raw) {
-    fmt::print("{}", std::string_view(reinterpret_cast<const char*>(tensor.bytes.data()),
-                                      tensor.bytes.size()));
-    for (const std::string& element : tensor.strings) fmt::print("{}", element);
-  } else if (arguments.json) {
-    fmt::print(R"({{"dtype":"{}","shape":[{}],"values":[)", name_of(tensor.dtype),
-               fmt::join(tensor.shape, ","));
-    for (std::int64_t index = 0; index < count; ++index) {
-      fmt::print("{}{}", index == 0 ? "" : ",", element_text(tensor, index, true));
-    }
-    fmt::print("]}}\n");
-  } else {
-    const std::int64_t row = tensor.shape.empty() ? 1 : tensor.shape.back();
-    for (std::int64_t index = 0; index < count; ++index) {
-      fmt::print("{}{}", element_text(tensor, index, false), (index + 1) % row == 0 ? '\n' : ' ');
-    }
-  }
-  flush_output();
+  print_tensor(tensor, arguments.form);
   return ExitCode::kSuccess;
 }
 
@@ -315,13 +279,12 @@ void add_ckpt_readers(Command& ckpt) {
   reports(ckpt.subcommand("show", "List a checkpoint's tensors with their types and shapes.")
               .required("CKPT", &given->first, kCheckpointHelp),
           [given] { return show(given->first); });
-  ckpt.subcommand("cat", "Print one tensor's values, a row to a line.")
-      .required("CKPT", &given->first, kCheckpointHelp)
+  Command print = ckpt.subcommand("cat", "Print one tensor's values, a row to a line.");
+  print.required("CKPT", &given->first, kCheckpointHelp)
       .required("NAME", &given->second, "A name from `show`, or a variable's path in the model")
       .optional("--slice", &given->slice, "START,LENGTH or - for each axis, as in --slice=0,2:-")
-      .flag("--raw", &given->raw, "Print the little-endian bytes")
-      .flag("--json", &given->json, "Print one JSON object")
       .action([given] { return cat(*given); });
+  add_tensor_flags(print, given->form);
   reports(ckpt.subcommand("verify", "Read all of a checkpoint; exit 1 if any of it is damaged.")
               .required("CKPT", &given->first, kCheckpointHelp),
           [given] { return verify(given->first); });

@@ -8,6 +8,7 @@ namespace troupe::launcher {
 void add_train_command(Command& program);
 void add_eval_command(Command& program);
 void add_ckpt_command(Command& program);
+void add_dumps_command(Command& program);
 void add_list_command(Command& program);
 void add_doctor_command(Command& program);
 

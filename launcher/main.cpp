@@ -12,6 +12,7 @@ void add_commands(Command& program) {
   add_train_command(program);
   add_eval_command(program);
   add_ckpt_command(program);
+  add_dumps_command(program);
   add_list_command(program);
   add_doctor_command(program);
 }

@@ -1,0 +1,90 @@
+#include "launcher/report.h"
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <memory>
+
+#include "core/printable.h"
+#include "diagnostics/log.h"
+
+namespace troupe::launcher {
+namespace {
+
+std::string element_text(const HostTensor& tensor, std::int64_t index, bool as_json) {
+  if (size_of(tensor.dtype) == 0) {
+    const std::string quoted = Json(tensor.strings[static_cast<std::size_t>(index)])
+                                   .dump(-1, ' ', as_json, Json::error_handler_t::replace);
+    return printable(quoted);
+  }
+  const auto number = [&](std::int64_t at) {
+    const std::string text = tensor.view().number_text(at);
+    return as_json && !std::isfinite(tensor.view().number(at)) ? '"' + text + '"' : text;
+  };
+  if (!is_complex(tensor.dtype)) return number(index);
+  return fmt::format("[{},{}]", number(2 * index), number(2 * index + 1));
+}
+
+}  // namespace
+
+void reports(Command& command, std::function<Report()> make) {
+  const auto as_json = std::make_shared<bool>(false);
+  command.flag("--json", as_json.get(), "Print one JSON object");
+  command.action([as_json, make = std::move(make)] {
+    const Report report = make();
+    if (*as_json) {
+      print_json(report.json);
+    } else {
+      for (const std::string& line : report.lines) fmt::print("{}\n", printable(line));
+    }
+    flush_output();
+    if (!report.error.empty()) diagnostics::log().error(report.error);
+    return report.code;
+  });
+}
+
+void print_json(const Json& json) {
+  fmt::print("{}\n", json.dump(-1, ' ', true, Json::error_handler_t::replace));
+}
+
+void flush_output() {
+  if (std::fflush(stdout) != 0) throw IoError("cannot print", {errno, std::generic_category()});
+}
+
+Json json_number(double value) {
+  if (std::isfinite(value)) return value;
+  return std::isnan(value) ? "nan" : fmt::format("{}", value);
+}
+
+void add_tensor_flags(Command& command, TensorForm& form) {
+  command.flag("--raw", &form.raw, "Print the little-endian bytes")
+      .flag("--json", &form.json, "Print one JSON object");
+}
+
+// Values are printed as they are made, since a tensor's text is many times its size.
+void print_tensor(const HostTensor& tensor, const TensorForm& form) {
+  if (form.raw && form.json) throw InputError("give --raw or --json, not both");
+  const std::int64_t count = element_count(tensor.shape);
+  if (form.raw) {
+    fmt::print("{}", std::string_view(reinterpret_cast<const char*>(tensor.bytes.data()),
+                                      tensor.bytes.size()));
+    for (const std::string& element : tensor.strings) fmt::print("{}", element);
+  } else if (form.json) {
+    fmt::print(R"({{"dtype":"{}","shape":[{}],"values":[)", name_of(tensor.dtype),
+               fmt::join(tensor.shape, ","));
+    for (std::int64_t index = 0; index < count; ++index) {
+      fmt::print("{}{}", index == 0 ? "" : ",", element_text(tensor, index, true));
+    }
+    fmt::print("]}}\n");
+  } else {
+    const std::int64_t row = tensor.shape.empty() ? 1 : tensor.shape.back();
+    for (std::int64_t index = 0; index < count; ++index) {
+      fmt::print("{}{}", element_text(tensor, index, false), (index + 1) % row == 0 ? '\n' : ' ');
+    }
+  }
+  flush_output();
+}
+
+}  // namespace troupe::launcher
