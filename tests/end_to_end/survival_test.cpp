@@ -43,7 +43,8 @@ std::int64_t resident_kib(pid_t process) {
 TEST(Signals, ToAnyOneRankMakeAllSaveTheSameStepAndLeave) {
   const Arguments settings = {kEndless, "model.dropout=0.1"};
   const TrainingRun run(settings);
-  for (const auto& [signal, rank] : {std::pair{SIGTERM, 2}, {SIGINT, 0}, {SIGUSR1, 1}}) {
+  for (const auto& [signal, rank] :
+       {std::pair{SIGTERM, 2}, {SIGINT, 0}, {SIGUSR1, 1}, {SIGHUP, 1}}) {
     const std::int64_t before = run.newest_step();
     Process job(run.command({}, 3));
     await_first_step(job);

@@ -57,7 +57,7 @@ Arguments operator+(Arguments first, const Arguments& second) {
 }
 
 Arguments troupe_command(const Arguments& arguments, int ranks) {
-  const Arguments program = Arguments{program_path("TROUPE_PROGRAM", TROUPE_PROGRAM)} + arguments;
+  Arguments program = Arguments{program_path("TROUPE_PROGRAM", TROUPE_PROGRAM)} + arguments;
   if (ranks == kAlone) return program;
   return Arguments{program_path("TROUPE_MPIRUN", TROUPE_MPIRUN),
                    "--oversubscribe",
