@@ -39,17 +39,25 @@ TEST(CommandLine, RefusesBadInputOnceAndLeavesNothing) {
   }
 }
 
+/// Trains on two ranks, of which only the second gets `setting`. mpirun's own way to say so, with a
+/// colon, crashes the mpirun of Open MPI 5.0.7.
+Outcome train_with_second_rank_given(const TrainingRun& run, const std::string& setting) {
+  const Arguments wrapper = {
+      "sh", "-c", R"([ "$OMPI_COMM_WORLD_RANK" = 1 ] && set -- "$@" "$0"; exec "$@")", setting};
+  Arguments command = run.command({}, 2);
+  command.insert(command.end() - std::ssize(run.command({})), wrapper.begin(), wrapper.end());
+  return Process(command).wait();
+}
+
 TEST(CommandLine, NamesTheOneRankThatCannotFindItsData) {
   const TrainingRun run;
-  const Arguments second = Arguments{":", "-np", "1"} + run.command({"data.train=missing.txt"});
-  expect_failure(Process(run.command({}, 1) + second).wait(), 2, "rank 1 on ");
+  expect_failure(train_with_second_rank_given(run, "data.train=missing.txt"), 2, "rank 1 on ");
 }
 
 TEST(CommandLine, RefusesRanksThatDoNotShareTheRunsFolder) {
   const TrainingRun run({"parallel.timeout_s=0.2"});
-  const Arguments elsewhere = {"run.dir=" + (run.files / "local").string()};
-  const Arguments second = Arguments{":", "-np", "1"} + run.command(elsewhere);
-  expect_failure(Process(run.command({}, 1) + second).wait(), 2, "all ranks share");
+  const std::string elsewhere = "run.dir=" + (run.files / "local").string();
+  expect_failure(train_with_second_rank_given(run, elsewhere), 2, "all ranks share");
 }
 
 TEST(CommandLine, KeepsControlCharactersFromTheTerminal) {
