@@ -192,7 +192,7 @@ Indices Workbench::indices(std::int64_t count, std::int64_t limit) {
   }
   std::vector<std::int32_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::int32_t at) { return ids[at]; });
+  std::ranges::sort(order, {}, [&](std::int32_t at) { return std::pair(ids[at], at); });
   return {place(ids), place(order), count};
 }
 

@@ -1,7 +1,6 @@
 #include "tests/compute/cuda/emulation/device.h"
 
 #include <fmt/core.h>
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,8 +11,10 @@
 #include "core/shape.h"
 
 // Null in a program without AddressSanitizer.
-#pragma weak __asan_poison_memory_region
-#pragma weak __asan_unpoison_memory_region
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" [[gnu::weak]] void __asan_poison_memory_region(const void* memory, std::size_t bytes);
+extern "C" [[gnu::weak]] void __asan_unpoison_memory_region(const void* memory, std::size_t bytes);
+// NOLINTEND(readability-identifier-naming)
 
 namespace troupe::emulation {
 namespace {
