@@ -11,6 +11,7 @@ troupe_library(link
 troupe_library(actors
   SOURCES
     coordinator.cpp
+    dump_collector.cpp
     helpers.cpp
     job.cpp
     policy.cpp

@@ -205,6 +205,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
     longest_save_ = std::max(time, longest_save_.value_or(time));
     announce(Notice::Level::kInfo,
              fmt::format("saved {} in {:.2f} s", folder_of(attempt.step), time.count()));
+    send(setup_.janitor, messages::SaveTimed{attempt.step, time.count()});
     failures_in_a_row_ = 0;
     end_save();
   }

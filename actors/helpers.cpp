@@ -34,12 +34,17 @@ class Janitor final : public messages::JanitorActor::base {
       : messages::JanitorActor::base(config),
         folder_(*run->folder),
         metrics_(*run->metrics),
+        events_(*run->events),
         policy_(run->trainer->settings().checkpoint) {}
 
   behavior_type make_behavior() override {
     return {
         [this](const messages::StepReports& reports) {
-          write_metrics([&] { metrics_.append(reports.records); });
+          write_metrics([&](auto& file) { file.append(reports.records); });
+        },
+        [this](messages::SaveTimed save) {
+          // A failure leaves it for the next append, which says so.
+          problem_with([&] { events_.append_save(save.step, save.seconds); });
         },
         [this](const messages::Commit& commit) {
           auto answer = make_response_promise<messages::CommitResult>();
@@ -50,7 +55,7 @@ class Janitor final : public messages::JanitorActor::base {
         },
         [this](const messages::Discard& discard) { folder_.discard(discard.attempt); },
         [this](messages::Stop) {
-          write_metrics([&] { metrics_.append({}); });
+          write_metrics([](auto& file) { file.append({}); });
           quit();
         },
     };
@@ -59,7 +64,7 @@ class Janitor final : public messages::JanitorActor::base {
  private:
   void commit(const messages::Commit& commit) {
     // A resume never repeats these steps, so their lines must be durable first.
-    write_metrics([&] { metrics_.sync(); });
+    write_metrics([](auto& file) { file.sync(); });
     folder_.commit(commit.receipts, commit.metadata, policy_.delete_old_dirs);
   }
 
@@ -74,14 +79,18 @@ class Janitor final : public messages::JanitorActor::base {
   }
 
   /// Trouble with the metrics stops neither training nor a save, and is said once.
-  void write_metrics(const std::function<void()>& write) {
-    const std::string problem = problem_with(write);
+  template <class Write>
+  void write_metrics(const Write& write) {
+    const std::string with_events = problem_with([&] { write(events_); });
+    std::string problem = problem_with([&] { write(metrics_); });
+    if (problem.empty()) problem = with_events;
     if (std::exchange(metrics_failing_, !problem.empty()) || problem.empty()) return;
     log().warning("metrics are held in memory until they can be written: " + problem);
   }
 
   checkpoint::RunFolder& folder_;
   diagnostics::MetricsFile& metrics_;
+  diagnostics::EventFile& events_;
   training::CheckpointSettings policy_;
   bool metrics_failing_ = false;
 };

@@ -11,6 +11,7 @@
 
 #include "actors/abandon_job.h"
 #include "actors/coordinator.h"
+#include "actors/dump_collector.h"
 #include "actors/helpers.h"
 #include "actors/rendezvous.h"
 #include "actors/shard_writer.h"
@@ -76,6 +77,7 @@ class Cast {
     stop(uplink_, "closing the link");
     stop(coordinator_, "coordinating");
     stop(janitor_, "tidying the run's folder");
+    stop(collector_, "writing a dump");
     stop(announcer_, "writing the log");
     // No link may close while a rank still waits for its dismissal.
     communicator_.all_gather({});
@@ -88,7 +90,8 @@ class Cast {
     const PeerId peer = rendezvous(communicator_, server_.get(), *client_, settings_.run.listen);
     self_->send(uplink_, messages::Connected{peer}, writer_);
     try {
-      code_ = run_worker(self_, {run_, vitals_, options_.asked_to_leave, writer_, coordinator_});
+      code_ = run_worker(self_, {run_, vitals_, options_.asked_to_leave, writer_, coordinator_,
+                                 collector_, announcer_});
     } catch (const std::exception& error) {
       abandon_job(names_[rank_] + ": " + error.what(), exit_code_for(error));
     }
@@ -113,6 +116,7 @@ class Cast {
   void start_coordinator() {
     janitor_ = spawn_janitor(system_, run_);
     announcer_ = spawn_announcer(system_, settings_.train);
+    collector_ = spawn_dump_collector(system_, run_, announcer_);
     coordinator_ =
         spawn_coordinator(system_, {.settings = settings_,
                                     .rank_names = names_,
@@ -168,6 +172,7 @@ class Cast {
   // On rank 0 only.
   messages::CoordinatorActor coordinator_;
   messages::JanitorActor janitor_;
+  messages::DumpCollectorActor collector_;
   messages::AnnouncerActor announcer_;
 
   // Last, as their threads use the handles above.

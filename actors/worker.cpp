@@ -8,6 +8,7 @@
 #include <map>
 #include <utility>
 
+#include "training/forensics.h"
 #include "training/milestones.h"
 #include "training/together.h"
 
@@ -65,11 +66,15 @@ class Worker {
 
   void take_step() {
     enter(Phase::kTraining);
+    forensics_.begin_step();
     trainer_.forward_backward();
     wait_until_state_is_free();
     training::StepOutcome outcome = trainer_.update(ballot());
+    const training::Verdict verdict = forensics_.end_step(outcome);
     if (outcome.tally.non_finite_state > 0) return reject_state(outcome.record.step - 1);
-    if (!outcome.finite) return reject_step(outcome.record);
+    if (!verdict.state_is_finite) state_is_finite_ = false;
+    if (verdict.stop) interruption_ = {ExitCode::kNonFinite, *verdict.stop};
+    if (trainer_.step() < outcome.record.step) return;
     heed(outcome.tally);
 
     const Clock::time_point now = Clock::now();
@@ -101,19 +106,9 @@ class Worker {
     }
   }
 
-  void reject_step(const diagnostics::StepRecord& record) {
-    interruption_ = {ExitCode::kNonFinite,
-                     fmt::format("step {} is not finite (loss {}, gradient norm {}) and was not "
-                                 "applied",
-                                 record.step, record.loss, record.grad_norm)};
-  }
-
   void reject_state(std::int64_t step) {
     if (!std::exchange(state_is_finite_, false)) return;
-    interruption_ = {ExitCode::kNonFinite,
-                     fmt::format("the update of step {} left weights or optimizer state that are "
-                                 "not finite, and they were not saved",
-                                 step)};
+    interruption_ = {ExitCode::kNonFinite, forensics_.explain_bad_update(step)};
   }
 
   // ---- Acting together
@@ -218,6 +213,18 @@ class Worker {
     };
   }
 
+  training::ForensicsOutlets make_outlets() {
+    return {.warn =
+                [this](std::string text) {
+                  self_->send(setup_.announcer,
+                              messages::Notice{messages::Notice::Level::kWarning, std::move(text)});
+                },
+            .write =
+                [this](std::shared_ptr<const diagnostics::Dump> dump) {
+                  self_->send(setup_.collector, messages::WriteDump{std::move(dump)});
+                }};
+  }
+
   void enter(Phase phase) { setup_.vitals.enter(phase, trainer_.step()); }
 
   void report() {
@@ -236,6 +243,7 @@ class Worker {
   training::Trainer& trainer_;
   const training::Settings& settings_;
   caf::behavior handlers_ = make_handlers();
+  training::Forensics forensics_{trainer_, *setup_.run.backend, make_outlets()};
 
   // The same on all ranks, as only tallies and the step change them.
   std::optional<Ending> interruption_;

@@ -15,8 +15,10 @@ struct WorkerSetup {
   /// Set by a signal, on any one rank.
   const std::atomic<bool>& asked_to_leave;
   messages::ShardWriterActor writer;
-  /// Null except on rank 0.
+  // Null except on rank 0.
   messages::CoordinatorActor coordinator;
+  messages::DumpCollectorActor collector;
+  messages::AnnouncerActor announcer;
 };
 
 /// Makes the calling thread, which must be the back end's, the messages::WorkerActor behind `self`.

@@ -16,7 +16,7 @@ std::string line_for(const StepRecord& record) {
   line["lr"] = record.lr;
   line["grad_norm"] = record.grad_norm;
   line["step_ms"] = record.step_ms;
-  line["tokens_per_s"] = static_cast<double>(record.tokens) * 1000 / record.step_ms;
+  line["tokens_per_s"] = record.tokens_per_s();
   line["save_wait_ms"] = record.save_wait_ms;
   if (record.eval_loss) line["eval_loss"] = *record.eval_loss;
   return line.dump() + '\n';
@@ -30,23 +30,10 @@ std::size_t last_line_start(std::string_view text) {
 
 }  // namespace
 
-MetricsFile::MetricsFile(FileSystem& fs, const Path& file)
-    : file_(fs.open_to_append(file)), whole_bytes_(fs.status(file).value_or(FileStatus{}).size) {}
-
 void MetricsFile::append(std::span<const StepRecord> records) {
-  for (const StepRecord& record : records) unwritten_ += line_for(record);
-  if (unwritten_.empty()) return;
-  if (torn_) file_->resize(whole_bytes_);
-  torn_ = true;
-  file_->append(unwritten_);
-  torn_ = false;
-  whole_bytes_ += std::ssize(unwritten_);
-  unwritten_.clear();
-}
-
-void MetricsFile::sync() {
-  append({});
-  file_->sync();
+  std::string lines;
+  for (const StepRecord& record : records) lines += line_for(record);
+  file_.append(lines);
 }
 
 std::string rewind_metrics(std::string& metrics, std::int64_t step,

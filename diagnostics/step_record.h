@@ -17,6 +17,8 @@ struct StepRecord {
   double save_wait_ms = 0;
   std::int64_t tokens = 0;
   std::optional<double> eval_loss;
+
+  [[nodiscard]] double tokens_per_s() const { return static_cast<double>(tokens) * 1000 / step_ms; }
 };
 
 }  // namespace troupe::diagnostics

@@ -117,7 +117,7 @@ void EventFile::append(std::span<const StepRecord> records) {
     add_scalar(event, "lr", record.lr);
     add_scalar(event, "grad_norm", record.grad_norm);
     add_scalar(event, "step_ms", record.step_ms);
-    add_scalar(event, "tokens_per_s", static_cast<double>(record.tokens) * 1000 / record.step_ms);
+    add_scalar(event, "tokens_per_s", record.tokens_per_s());
     if (record.eval_loss) add_scalar(event, kEvalLossTag, *record.eval_loss);
     bytes += record_of(event);
   }

@@ -22,12 +22,14 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Notice)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Order)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::SaveAgain)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::SaveRequest)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::SaveTimed)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Snapshot)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::StepReports)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Stop)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Tick)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::ToCoordinator)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::ToRank)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::WriteDump)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::WriteShard)
 
 namespace troupe::messages {
@@ -73,12 +75,16 @@ using CoordinatorActor = caf::typed_actor<
 
 /// Changes the run's folder on the coordinator's behalf. It waits on the disk.
 using JanitorActor = caf::typed_actor<
-    // Appends to the metrics.
-    caf::reacts_to<StepReports>,
+    // Append to the metrics and to TensorBoard's events.
+    caf::reacts_to<StepReports>, caf::reacts_to<SaveTimed>,
     // Syncs the metrics, commits, answers, and then applies retention.
     caf::replies_to<Commit>::with<CommitResult>,
     // Frees the space of a save that will not be committed.
     caf::reacts_to<Discard>, caf::reacts_to<Stop>>;
+
+/// Writes the dumps that rank 0's Worker has gathered. It waits on the disk, and nothing waits for
+/// it.
+using DumpCollectorActor = caf::typed_actor<caf::reacts_to<WriteDump>, caf::reacts_to<Stop>>;
 
 /// Writes to the screen and the log, so that a terminal that is held up holds up no save.
 using AnnouncerActor =

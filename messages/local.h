@@ -12,6 +12,10 @@
 #include "diagnostics/step_record.h"
 #include "messages/wire.h"
 
+namespace troupe::diagnostics {
+struct Dump;
+}
+
 namespace troupe::messages {
 
 /// Something that all ranks must do at the same step. It enters at rank 0's Worker and reaches the
@@ -65,6 +69,17 @@ struct CommitResult {
 
 struct Discard {
   checkpoint::SaveAttempt attempt;
+};
+
+/// How long a save took, from its start to its commit.
+struct SaveTimed {
+  std::int64_t step = 0;
+  double seconds = 0;
+};
+
+/// Every rank's tensors of one step.
+struct WriteDump {
+  std::shared_ptr<const diagnostics::Dump> dump;
 };
 
 /// A line for the user.

@@ -17,6 +17,8 @@ troupe_library(training
     assessment.cpp
     data_state.cpp
     evaluation.cpp
+    forensics.cpp
+    forensics_recorder.cpp
     local_model.cpp
     origins.cpp
     run.cpp

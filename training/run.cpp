@@ -111,12 +111,20 @@ void open_metrics(Run& run, const std::string& attempt) {
   run.metrics = std::make_unique<diagnostics::MetricsFile>(run.fs, file);
 }
 
+void open_events(Run& run) {
+  const Path file = diagnostics::begin_events(
+      run.fs, run.trainer->settings().run.dir, run.saved_step.value_or(0), run.eval_loss,
+      [&](const std::string& name, std::string_view events) { run.folder->publish(name, events); });
+  run.events = std::make_unique<diagnostics::EventFile>(run.fs, file);
+}
+
 void prepare_folder(Run& run, const Damage& damage) {
   const std::string attempt = new_attempt_stem(run.fs, run.trainer->settings().run.dir);
   log().copy_to(run.fs.open_to_append(attempt + ".log"));
   for (const auto& [step, problem] : damage) run.folder->set_aside(step, problem);
   publish_settings(run, attempt);
   open_metrics(run, attempt);
+  open_events(run);
 }
 
 /// Without this, a folder on one host's own disk would show only as saves that keep failing.

@@ -7,6 +7,7 @@
 
 #include "checkpoint/run_folder.h"
 #include "diagnostics/metrics_file.h"
+#include "diagnostics/tensorboard.h"
 #include "training/trainer.h"
 
 namespace troupe::training {
@@ -17,6 +18,7 @@ struct Run {
   /// On rank 0 only.
   std::unique_ptr<checkpoint::RunFolder> folder;
   std::unique_ptr<diagnostics::MetricsFile> metrics;
+  std::unique_ptr<diagnostics::EventFile> events;
 
   std::unique_ptr<compute::Backend> backend;
   std::unique_ptr<Trainer> trainer;

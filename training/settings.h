@@ -118,6 +118,18 @@ struct ParallelSettings {
   bool operator==(const ParallelSettings&) const = default;
 };
 
+enum class OnNan : std::uint8_t { kStop, kSkip };
+
+struct DebugSettings {
+  OnNan on_nan = OnNan::kStop;
+  /// Name patterns with commas between them. Empty dumps nothing.
+  std::string watch;
+  std::int64_t watch_every = 1;
+  std::int64_t max_dump_mb = 512;
+
+  bool operator==(const DebugSettings&) const = default;
+};
+
 /// Once resolved, every value is in range and all that follows from a preset, the data or another
 /// setting is filled in. Only "auto" choices and the sizes whose 0 says so are left to the machine.
 struct Settings {
@@ -128,6 +140,7 @@ struct Settings {
   OptimizerSettings optimizer;
   CheckpointSettings checkpoint;
   ParallelSettings parallel;
+  DebugSettings debug;
 
   bool operator==(const Settings&) const = default;
 };

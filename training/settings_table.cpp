@@ -33,6 +33,7 @@ Names device_names() { return {"auto", "cpu", "cuda"}; }
 Names precision_names() { return {"auto", "fp32", "bf16"}; }
 Names schedule_names() { return {"constant", "cosine", "linear", "wsd", "noam"}; }
 Names sharding_names() { return {"optimizer", "full"}; }
+Names on_nan_names() { return {"stop", "skip"}; }
 
 Names model_names() {
   std::set<std::string> names;
@@ -224,6 +225,21 @@ std::vector<Setting> parallel_section() {
   };
 }
 
+std::vector<Setting> debug_section() {
+  using S = DebugSettings;
+  constexpr auto kIn = &Settings::debug;
+  return {
+      {"debug.on_nan", field(kIn, &S::on_nan, on_nan_names()), choice(on_nan_names), kAccepted,
+       "What follows the report on a step that is not finite: save and stop, or skip its batch."},
+      {"debug.watch", field(kIn, &S::watch), kText, kPerLaunch,
+       "The tensors to dump: name patterns with commas between them. Empty is none."},
+      {"debug.watch_every", field(kIn, &S::watch_every), integer(1), kPerLaunch,
+       "Dumps the watched tensors at multiples of this step."},
+      {"debug.max_dump_mb", field(kIn, &S::max_dump_mb), integer(1, 1048576), kAccepted,
+       "The most MiB in a dump. Older dumps of debug.watch go, to keep all dumps within it too."},
+  };
+}
+
 /// Looks at the key alone first, so that "lr" and "train.lr" both lead to "optimizer.lr".
 std::string nearest_setting(std::string_view name) {
   const std::string_view key = name.substr(name.rfind('.') + 1);
@@ -245,8 +261,9 @@ std::string nearest_setting(std::string_view name) {
 const std::vector<Setting>& settings_table() {
   static const std::vector<Setting> table = [] {
     std::vector<Setting> all;
-    for (const auto& section : {run_section(), model_section(), data_section(), train_section(),
-                                optimizer_section(), checkpoint_section(), parallel_section()}) {
+    for (const auto& section :
+         {run_section(), model_section(), data_section(), train_section(), optimizer_section(),
+          checkpoint_section(), parallel_section(), debug_section()}) {
       all.insert(all.end(), section.begin(), section.end());
     }
     return all;

@@ -51,11 +51,13 @@ StepOutcome Trainer::update(const Ballot& ballot) {
                                        .tokens = std::llround(result.weight)},
                             .finite = result.applied || result.weight == 0,
                             .tally = Ballot::from_votes(result.votes)};
-  if (outcome.finite) {
-    ++step_;
-    data_.position += settings().train.batch_size;
-  }
+  if (outcome.finite) move_on();
   return outcome;
+}
+
+void Trainer::move_on() {
+  ++step_;
+  data_.position += settings().train.batch_size;
 }
 
 Ballot Trainer::poll(const Ballot& ballot) {

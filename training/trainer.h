@@ -36,12 +36,19 @@ class Trainer {
   [[nodiscard]] const LocalModel& model() const { return *model_; }
   /// The last step taken.
   [[nodiscard]] std::int64_t step() const { return step_; }
+  /// Of the next step's batch.
+  [[nodiscard]] std::int64_t data_position() const { return data_.position; }
+  /// False once an update has left a NaN or an infinity in this rank's share.
+  [[nodiscard]] bool state_is_finite() const { return state_is_finite_; }
   [[nodiscard]] checkpoint::Metadata metadata(std::optional<double> eval_loss) const;
 
   /// Also reads the batch after this one, while the device is busy.
   void forward_backward();
   /// `ballot` rides on the step's all-reduce.
   StepOutcome update(const Ballot& ballot);
+  /// After a step that was not finite, one of these two makes ready to take it again, or the next.
+  void read_batch_again() { read_batch_of(step_ + 1); }
+  void move_on();
 
   /// An all-reduce of its own, for when no step is being taken. Both it and `update` fill in
   /// `bad_data` and `non_finite_state`.

@@ -14,3 +14,7 @@ add_dependencies(troupe_test_process troupe)
 troupe_test(end_to_end
   SOURCES checkpoints_test.cpp command_line_test.cpp survival_test.cpp training_test.cpp
   LIBRARIES troupe_test_process nlohmann_json::nlohmann_json)
+
+troupe_test(dumps_end_to_end
+  SOURCES dumps_test.cpp LIBRARIES troupe_test_process nlohmann_json::nlohmann_json)
+target_compile_definitions(dumps_end_to_end_test PRIVATE TROUPE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")

@@ -30,7 +30,8 @@ TEST(Training, LearnsOnTwoRanksAndLeavesTheDocumentedFolder) {
   EXPECT_THAT(outcome.out, Not(HasSubstr("\x1b")));
 
   EXPECT_THAT(listing(run.dir()),
-              ElementsAre("checkpoint", "checkpoint_300", "config.toml", "logs", "metrics.jsonl"));
+              ElementsAre("checkpoint", "checkpoint_300", "config.toml",
+                          StartsWith("events.out.tfevents."), "logs", "metrics.jsonl"));
   EXPECT_THAT(listing(run.checkpoint(300)),
               ElementsAre("ckpt.data-00000-of-00002", "ckpt.data-00001-of-00002", "ckpt.index",
                           "config.toml", "manifest", "train_ds-00000-of-00001"));
