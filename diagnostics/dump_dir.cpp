@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "core/error.h"
@@ -83,7 +84,7 @@ DumpDir::DumpDir(FileSystem& fs, const Path& root, const DumpDirOptions& options
     load_folder(root, name, graph);
     if (graph) graphs_[device] = index_nodes(*graph, device);
   }
-  std::ranges::stable_sort(data_, {}, &Datum::time);
+  std::ranges::sort(data_, {}, [](const Datum& datum) { return std::tie(datum.time, datum.file); });
   if (options.validate) validate();
 }
 

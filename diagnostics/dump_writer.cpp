@@ -62,7 +62,8 @@ void write_files(FileSystem& fs, const Path& root, const Files& files, bool dura
   for (const auto& [name, contents] : files) {
     Path folder = root;
     for (const Path& part : name.parent_path()) {
-      if (folders.insert(folder /= part).second) fs.make_directory(folder);
+      folder /= part;
+      if (folders.insert(folder).second) fs.make_directory(folder);
     }
     const auto file = fs.create(root / name, {});
     file->write_at(0, std::as_bytes(std::span(contents)));

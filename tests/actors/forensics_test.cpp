@@ -360,7 +360,7 @@ TEST(Watching, AnOrderDumpsOneStepWithTheFirstRanksPatterns) {
   std::vector<std::shared_ptr<const diagnostics::Dump>> dumps;
   job.train([&](SabotagedBackend& backend, Trainer& trainer) {
     training::Forensics forensics(trainer, backend,
-                                  {.write = [&](auto dump) { dumps.push_back(dump); }});
+                                  {.write = [&](const auto& dump) { dumps.push_back(dump); }});
     forensics.order_dump(backend.collectives().rank() == 0 ? "classifier" : "");
     for (int step = 0; step < 2; ++step) {
       forensics.begin_step();
