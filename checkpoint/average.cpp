@@ -74,6 +74,7 @@ std::int64_t average(FileSystem& fs, std::span<const Location> inputs, const Pat
   if (inputs.back().has_metadata) {
     metadata = read_metadata(fs, inputs.back().folder);
     metadata->eval_loss.reset();
+    check_name_fits_step(folder, metadata->step);
   }
 
   const Path draft = parent_of(folder) / ("averaging-" + unique_suffix());

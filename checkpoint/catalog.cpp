@@ -16,6 +16,10 @@
 namespace troupe::checkpoint {
 namespace {
 
+bool holds_bundle(FileSystem& fs, const Path& folder) {
+  return exists(fs, folder / kManifestFile) || exists(fs, index_file(bundle_prefix(folder)));
+}
+
 Location at_prefix(FileSystem& fs, const Path& prefix) {
   const Path folder = parent_of(prefix);
   // Two signs, so that a checkpoint that has lost one of them is still known, as damaged.
@@ -73,17 +77,20 @@ Path checkpoint_folder(const Path& run, std::int64_t step) {
 
 Path bundle_prefix(const Path& checkpoint) { return checkpoint / kBundleName; }
 
-std::vector<std::int64_t> list_steps(FileSystem& fs, const Path& run) {
+std::vector<std::int64_t> list_named_steps(FileSystem& fs, const Path& run) {
   if (!is_directory(fs, run)) return {};
   std::vector<std::int64_t> steps;
   for (const std::string& name : fs.list(run)) {
-    const auto step = number_after(kCheckpointPrefix, name);
-    if (step && (exists(fs, run / name / kManifestFile) ||
-                 exists(fs, index_file(bundle_prefix(run / name))))) {
-      steps.push_back(*step);
-    }
+    if (const auto step = number_after(kCheckpointPrefix, name)) steps.push_back(*step);
   }
   std::ranges::sort(steps);
+  return steps;
+}
+
+std::vector<std::int64_t> list_steps(FileSystem& fs, const Path& run) {
+  std::vector<std::int64_t> steps = list_named_steps(fs, run);
+  std::erase_if(steps,
+                [&](std::int64_t step) { return !holds_bundle(fs, checkpoint_folder(run, step)); });
   return steps;
 }
 
@@ -91,12 +98,33 @@ std::vector<SavedStep> list_saved(FileSystem& fs, const Path& run) {
   std::vector<SavedStep> saved;
   for (const std::int64_t step : list_steps(fs, run)) {
     const Path folder = checkpoint_folder(run, step);
-    if (const auto manifest = read_manifest_if_valid(fs, folder)) {
-      saved.push_back({step, manifest->metadata.eval_loss, is_pinned(fs, folder),
-                       exists(fs, folder / kDataStateFile)});
-    }
+    const auto manifest = read_manifest_if_valid(fs, folder);
+    if (!manifest || manifest->metadata.step != step) continue;
+    saved.push_back({step, manifest->metadata.eval_loss, is_pinned(fs, folder),
+                     exists(fs, folder / kDataStateFile), manifest->metadata.eval_examples});
   }
   return saved;
+}
+
+void check_can_hold_run(FileSystem& fs, const Path& run) {
+  if (exists(fs, run) && !is_directory(fs, run)) {
+    throw InputError(fmt::format("run.dir: {} is a file, not a folder", run.string()));
+  }
+  if (holds_bundle(fs, run)) {
+    throw InputError(fmt::format(
+        "run.dir: {} is a checkpoint, not a run. To go on from it in a new folder, give it as "
+        "run.branch_from; to take its own run back to it, use troupe ckpt rewind",
+        run.string()));
+  }
+}
+
+void check_name_fits_step(const Path& folder, std::int64_t step) {
+  const Path name = (folder / "").parent_path().filename();
+  if (number_after(kCheckpointPrefix, name.string()).value_or(step) == step) return;
+  throw InputError(
+      fmt::format("{} is the wrong name for a checkpoint of step {}, as a run goes by "
+                  "these numbers; give it a name of another form",
+                  folder.string(), step));
 }
 
 std::string state_file_text(const std::vector<std::int64_t>& steps) {

@@ -21,8 +21,19 @@ Path bundle_prefix(const Path& checkpoint);
 /// The steps of the run's checkpoints, rising, damaged ones included. None if `run` is missing.
 std::vector<std::int64_t> list_steps(FileSystem& fs, const Path& run);
 
-/// The same with what retention needs, less those whose manifest is damaged or too new.
+/// The same with what retention needs, less those whose manifest is damaged, too new or of another
+/// step than their name says.
 std::vector<SavedStep> list_saved(FileSystem& fs, const Path& run);
+
+/// The N of everything that is called checkpoint_N, rising, even an emptied folder or a dead link.
+/// A job must account for each before it starts from an earlier state.
+std::vector<std::int64_t> list_named_steps(FileSystem& fs, const Path& run);
+
+/// Throws InputError if `run` is a file or a checkpoint.
+void check_can_hold_run(FileSystem& fs, const Path& run);
+
+/// Throws InputError if `folder` is called checkpoint_N for another step.
+void check_name_fits_step(const Path& folder, std::int64_t step);
 
 /// The text of TensorFlow's state file for a run with these steps, of which there must be one.
 std::string state_file_text(const std::vector<std::int64_t>& steps);

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <condition_variable>
 #include <csignal>
 #include <iterator>
@@ -18,6 +17,7 @@
 #include "checkpoint/retry.h"
 #include "core/checksum.h"
 #include "core/error.h"
+#include "core/host_name.h"
 
 namespace troupe::checkpoint {
 namespace {
@@ -56,8 +56,6 @@ std::optional<ProcessState> state_of_process(pid_t pid) {
 }
 
 Owner this_process() {
-  std::array<char, 65> host{};
-  ::gethostname(host.data(), host.size() - 1);
   std::error_code unknown;
   std::string machine = std::filesystem::read_symlink("/proc/self/ns/pid", unknown);
   if (!try_to(
@@ -65,7 +63,7 @@ Owner this_process() {
     machine = unique_suffix();
   }
   Owner owner{::getpid(), state_of_process(::getpid()).value_or(ProcessState{}).start_time,
-              crc32c(machine), host.data()};
+              crc32c(machine), host_name()};
   std::ranges::replace(owner.host, '/', '_');
   return owner;
 }

@@ -57,7 +57,8 @@ proto::Manifest parse_manifest(FileSystem& fs, const Path& checkpoint) {
 Metadata metadata_of(const proto::Manifest& manifest) {
   Metadata metadata{.step = manifest.step(),
                     .update_count = manifest.update_count(),
-                    .data_state = manifest.data_state()};
+                    .data_state = manifest.data_state(),
+                    .eval_examples = manifest.eval_examples()};
   if (manifest.has_eval_loss()) metadata.eval_loss = manifest.eval_loss();
   return metadata;
 }
@@ -72,6 +73,7 @@ void write_metadata(FileSystem& fs, const Path& checkpoint, const Metadata& meta
   manifest.set_step(metadata.step);
   manifest.set_update_count(metadata.update_count);
   if (metadata.eval_loss) manifest.set_eval_loss(*metadata.eval_loss);
+  manifest.set_eval_examples(metadata.eval_examples);
   manifest.set_data_state(metadata.data_state);
   const auto list = [&](std::string_view name, std::string_view contents) {
     proto::Manifest::File& file = *manifest.add_files();

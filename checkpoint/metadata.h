@@ -23,6 +23,8 @@ struct Metadata {
   std::string data_state;
   /// Further files by name, such as a tokenizer.
   std::map<std::string, std::string> attachments;
+  /// How many examples an evaluation scores. Losses compare only where this is equal.
+  std::int64_t eval_examples = 0;
 };
 
 /// Reads a checkpoint folder's small files and verifies them.

@@ -3,16 +3,21 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <set>
 #include <utility>
 
 namespace troupe::checkpoint {
 
-std::vector<std::int64_t> best_first(std::span<const SavedStep> saved) {
+namespace {
+
+bool is_ranked(const SavedStep& item) { return item.eval_loss && std::isfinite(*item.eval_loss); }
+
+/// Of those that were scored on the same examples as `like`.
+std::vector<std::int64_t> rank(std::span<const SavedStep> saved, const SavedStep& like) {
   std::vector<std::pair<double, std::int64_t>> ranking;
   for (const SavedStep& item : saved) {
-    if (item.eval_loss && std::isfinite(*item.eval_loss)) {
+    if (is_ranked(item) && item.eval_examples == like.eval_examples)
       ranking.emplace_back(*item.eval_loss, -item.step);
-    }
   }
   std::ranges::sort(ranking);
   std::vector<std::int64_t> steps;
@@ -21,12 +26,32 @@ std::vector<std::int64_t> best_first(std::span<const SavedStep> saved) {
   return steps;
 }
 
+}  // namespace
+
+std::vector<std::int64_t> best_first(std::span<const SavedStep> saved) {
+  const auto newest = std::ranges::max_element(
+      saved, {}, [](const SavedStep& item) { return std::pair(is_ranked(item), item.step); });
+  return newest == saved.end() ? std::vector<std::int64_t>{} : rank(saved, *newest);
+}
+
+std::vector<std::int64_t> best_of_each_evaluation(std::span<const SavedStep> saved,
+                                                  std::int64_t count) {
+  std::vector<std::int64_t> best;
+  std::set<std::int64_t> seen;
+  for (const SavedStep& item : saved) {
+    if (!seen.insert(item.eval_examples).second) continue;
+    const std::vector<std::int64_t> ranking = rank(saved, item);
+    best.insert(best.end(), ranking.begin(),
+                ranking.begin() + std::clamp<std::int64_t>(count, 0, std::ssize(ranking)));
+  }
+  return best;
+}
+
 RetentionPlan plan_retention(std::span<const SavedStep> saved, const RetentionPolicy& policy) {
   std::vector<SavedStep> unpinned(saved.begin(), saved.end());
   std::erase_if(unpinned, [](const SavedStep& item) { return item.pinned; });
   std::ranges::sort(unpinned, std::greater(), &SavedStep::step);
-  std::vector<std::int64_t> best = best_first(unpinned);
-  if (std::ssize(best) > policy.keep_best) best.resize(std::max<std::int64_t>(policy.keep_best, 0));
+  const std::vector<std::int64_t> best = best_of_each_evaluation(unpinned, policy.keep_best);
 
   RetentionPlan plan;
   std::int64_t newer = 0;

@@ -25,6 +25,8 @@ struct SavedStep {
   std::optional<double> eval_loss;
   bool pinned = false;
   bool has_data_state = true;
+  /// How many examples `eval_loss` is the mean of.
+  std::int64_t eval_examples = 0;
 };
 
 /// Steps, rising.
@@ -37,6 +39,12 @@ struct RetentionPlan {
 RetentionPlan plan_retention(std::span<const SavedStep> saved, const RetentionPolicy& policy);
 
 /// The steps with a finite evaluation loss, the lowest loss first and the newer first on a tie.
+/// Only those that were scored on as many examples as the newest of them take part.
 std::vector<std::int64_t> best_first(std::span<const SavedStep> saved);
+
+/// The `count` best for each number of examples scored, as losses over different ones do not
+/// compare.
+std::vector<std::int64_t> best_of_each_evaluation(std::span<const SavedStep> saved,
+                                                  std::int64_t count);
 
 }  // namespace troupe::checkpoint

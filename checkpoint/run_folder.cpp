@@ -23,6 +23,7 @@ constexpr std::string_view kDraftPrefix = "draft-";
 std::string name_of_step(std::int64_t step) { return checkpoint_folder("", step); }
 
 Path made(FileSystem& fs, const Path& run) {
+  check_can_hold_run(fs, run);
   make_directories(fs, run);
   return run;
 }
@@ -84,6 +85,15 @@ struct RunFolder::Parts {
     fs.sync_directory(parent_of(target));
   }
 
+  [[nodiscard]] bool is_own_state_file() const {
+    std::vector<std::int64_t> steps;
+    for (const Path& prefix : read_state_file(fs, run)) {
+      steps.push_back(
+          number_after(kCheckpointPrefix, prefix.parent_path().filename().string()).value_or(0));
+    }
+    return !steps.empty() && read_file(fs, run / kStateFile) == state_file_text(steps);
+  }
+
   /// Only TensorFlow reads the state file, so failing to write it fails nothing else.
   void update_state_file() const {
     try {
@@ -91,7 +101,14 @@ struct RunFolder::Parts {
       if (steps.empty()) return;
       const Path file = run / kStateFile;
       const std::string text = state_file_text(steps);
-      if (!exists(fs, file) || read_file(fs, file) != text) publish(file, text);
+      if (exists(fs, file) && read_file(fs, file) == text) return;
+      if (exists(fs, file) && !is_own_state_file()) {
+        const Path kept = file.string() + ".kept-" + unique_suffix();
+        rename_patiently(fs, file, kept, options.patience);
+        options.notify(fmt::format("moved {}, which troupe did not write, to {}", file.string(),
+                                   kept.string()));
+      }
+      publish(file, text);
     } catch (const IoError& error) {
       options.notify(fmt::format("TensorFlow's state file is out of date: {}", error.what()));
     }
@@ -126,7 +143,8 @@ struct RunFolder::Parts {
   void commit(std::span<const ShardReceipt> receipts, const Metadata& metadata,
               bool delete_old_dirs) {
     const Path target = checkpoint_folder(run, metadata.step);
-    if (!read_manifest_if_valid(fs, target)) {
+    // An attempt that seemed to fail may have come through.
+    if (last_renamed_step != metadata.step || !read_manifest_if_valid(fs, target)) {
       std::vector<Path> shards;
       for (const ShardReceipt& receipt : receipts) shards.push_back(await_shard(receipt));
       const Path folder = save_folder(run, receipts.front().attempt);
@@ -136,7 +154,8 @@ struct RunFolder::Parts {
                      .require_whole = true,
                      .patience = options.patience});
       write_metadata(fs, folder, metadata);
-      if (exists(fs, target)) set_aside(metadata.step, "it is not a whole checkpoint");
+      if (exists(fs, target)) set_aside(metadata.step, "this job did not write it");
+      last_renamed_step = metadata.step;
       rename_patiently(fs, folder, target, options.patience);
     }
     fs.sync_directory(run);
@@ -187,6 +206,7 @@ struct RunFolder::Parts {
   RunFolderOptions options;
   JobLock lock;
   Remover remover;
+  std::optional<std::int64_t> last_renamed_step;
   /// So that each is said once, not after every save.
   std::set<std::string> explained;
 };

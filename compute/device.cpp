@@ -14,6 +14,7 @@
 #include "compute/device_gpu.h"
 #include "compute/parallel/cores.h"
 #include "core/error.h"
+#include "core/host_name.h"
 
 namespace troupe::compute {
 namespace {

@@ -1,16 +1,15 @@
 #include "compute/device_gpu.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <climits>
 #include <vector>
 
 #include "compute/device_check.h"
 #include "compute/parallel/host_collectives.h"
 #include "core/error.h"
+#include "core/host_name.h"
 
 namespace troupe::compute {
 namespace {
@@ -45,12 +44,6 @@ void refuse_if_wrong(Backend& gpu) {
 }
 
 }  // namespace
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), HOST_NAME_MAX);
-  return name.data();
-}
 
 void run_on_all_ranks(Communicator& communicator, const std::function<void()>& work) {
   const auto describe = [&](char kind, const std::exception& error) {

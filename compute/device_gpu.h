@@ -9,8 +9,6 @@
 
 namespace troupe::compute {
 
-std::string host_name();
-
 /// Runs `work` on every rank. If it throws on any, all throw the first such rank's error, which
 /// then names that rank and its host. `work` must not use the communicator where others may not.
 void run_on_all_ranks(Communicator& communicator, const std::function<void()>& work);

@@ -57,6 +57,7 @@ std::optional<TokenStream> held_out_tokens(FileSystem& fs, const DatasetOptions&
 }  // namespace
 
 void check_same_data(const Fingerprint& before, const Fingerprint& now) {
+  check_same_format(before, now);
   std::string changes;
   if (before.train != now.train) {
     changes += fmt::format("\n  data.train: {} -> {}", before.train, now.train);
@@ -72,10 +73,26 @@ void check_same_data(const Fingerprint& before, const Fingerprint& now) {
       changes));
 }
 
-std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options) {
+void check_same_format(const Fingerprint& before, const Fingerprint& now) {
+  if (before.format.empty() || before.format == now.format) return;
+  throw InputError(fmt::format(
+      "the model was trained on {}, and this data is {}, whose tokens mean something else",
+      before.format, now.format));
+}
+
+std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options,
+                                           const Fingerprint& expected) {
   const auto eval = held_out_tokens(
       fs, options, [&] { return open_stream(fs, "data.train", options.train, options.vocab); });
-  return eval ? ordered_windows(*eval, options.seq_len) : nullptr;
+  if (!eval) return nullptr;
+  check_same_format(expected, {.format = std::string(eval->format().name)});
+  if (!expected.eval.empty() && expected.eval != eval->fingerprint()) {
+    throw InputError(
+        fmt::format("{} has changed since the model's run held it out; to score it all the same, "
+                    "give it as data.eval",
+                    eval->name()));
+  }
+  return ordered_windows(*eval, options.seq_len);
 }
 
 Dataset::Dataset(FileSystem& fs, const DatasetOptions& options) {
@@ -111,7 +128,8 @@ std::string Dataset::summary() const {
 }
 
 Fingerprint Dataset::fingerprint() const {
-  return {train_tokens_->fingerprint(), eval_tokens_ ? eval_tokens_->fingerprint() : ""};
+  return {train_tokens_->fingerprint(), eval_tokens_ ? eval_tokens_->fingerprint() : "",
+          std::string(train_tokens_->format().name)};
 }
 
 }  // namespace troupe::data

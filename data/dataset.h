@@ -33,6 +33,8 @@ struct DatasetOptions {
 struct Fingerprint {
   std::string train;
   std::string eval;
+  /// What the numbers in the files stand for, such as "plain text".
+  std::string format;
 
   bool operator==(const Fingerprint&) const = default;
 };
@@ -41,8 +43,14 @@ struct Fingerprint {
 /// The one change allowed is evaluation data for a run that had none.
 void check_same_data(const Fingerprint& before, const Fingerprint& now);
 
+/// Throws InputError unless a model that learned from `before` can make sense of `now`'s tokens.
+void check_same_format(const Fingerprint& before, const Fingerprint& now);
+
 /// The same as Dataset::eval, but it opens the training files only to take a fraction of them.
-std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options);
+/// Throws InputError unless the data has the `format` and `eval` of `expected`, where those are
+/// set.
+std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options,
+                                           const Fingerprint& expected = {});
 
 class Dataset {
  public:

@@ -24,6 +24,7 @@ class TokenStream {
 
   [[nodiscard]] std::int64_t size() const { return range_.size(); }
   [[nodiscard]] std::int64_t vocab() const { return vocab_; }
+  [[nodiscard]] const TokenFormat& format() const { return all_->files.front().format(); }
   /// For messages: the first file, and how many more there are.
   [[nodiscard]] std::string name() const;
   /// Whether both read a file at the same path.

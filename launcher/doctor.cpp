@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compute/device_gpu.h"
+#include "core/host_name.h"
 #include "core/printable.h"
 #include "launcher/commands.h"
 #include "launcher/doctor_checks.h"
@@ -36,7 +37,7 @@ std::string as_text(int rank, const compute::DeviceInfo& device, const Findings&
 
 std::string as_json(int rank, const compute::DeviceInfo& device, const Findings& findings) {
   Json json{{"rank", rank},
-            {"host", compute::host_name()},
+            {"host", host_name()},
             {"device", device.kind},
             {"description", device.description},
             {"problems", findings.problems}};

@@ -1,8 +1,11 @@
 #include "launcher/signals.h"
 
+#include <unistd.h>
+
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <string_view>
 
 #include "core/exit_code.h"
 
@@ -32,11 +35,21 @@ void on_signal(int number) {
   }
 }
 
+void on_bus_error(int number) {
+  constexpr std::string_view kCause =
+      "error: a data file was cut short or became unreadable while the job was reading it, or "
+      "shared memory ran out\n";
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, kCause.data(), kCause.size());
+  std::signal(number, SIG_DFL);
+  std::raise(number);
+}
+
 }  // namespace
 
 void catch_signals() {
   for (const int number : {SIGTERM, SIGINT, SIGUSR1}) std::signal(number, on_signal);
   if (std::signal(SIGHUP, on_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+  std::signal(SIGBUS, on_bus_error);
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
 }
 

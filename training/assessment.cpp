@@ -25,6 +25,10 @@ void refuse_other_settings(const Settings& given) {
   }
 }
 
+bool gives_held_out(const Settings& given) {
+  return !given.data.eval.empty() || given.data.eval_fraction > 0;
+}
+
 Settings combine(Settings saved, const Settings& given) {
   saved.run = given.run;
   saved.parallel = given.parallel;
@@ -34,7 +38,7 @@ Settings combine(Settings saved, const Settings& given) {
   if (given.train.seq_len > 0) saved.train.seq_len = given.train.seq_len;
   if (given.train.precision != Precision::kAuto) saved.train.precision = given.train.precision;
   if (!given.data.train.empty()) saved.data.train = given.data.train;
-  if (!given.data.eval.empty() || given.data.eval_fraction > 0) {
+  if (gives_held_out(given)) {
     saved.data.eval = given.data.eval;
     saved.data.eval_fraction = given.data.eval_fraction;
   }
@@ -45,12 +49,15 @@ Settings combine(Settings saved, const Settings& given) {
   return saved;
 }
 
-std::unique_ptr<data::BatchSource> open_data(FileSystem& fs, const Settings& settings) {
-  auto source = data::open_held_out(fs, {.train = settings.data.train,
-                                         .eval = settings.data.eval,
-                                         .eval_fraction = settings.data.eval_fraction,
-                                         .seq_len = settings.train.seq_len,
-                                         .vocab = settings.model.vocab});
+std::unique_ptr<data::BatchSource> open_data(FileSystem& fs, const Settings& settings,
+                                             const data::Fingerprint& expected) {
+  auto source = data::open_held_out(fs,
+                                    {.train = settings.data.train,
+                                     .eval = settings.data.eval,
+                                     .eval_fraction = settings.data.eval_fraction,
+                                     .seq_len = settings.train.seq_len,
+                                     .vocab = settings.model.vocab},
+                                    expected);
   if (!source) throw InputError("the model's run held no data out; give some with data.eval=FILE");
   return source;
 }
@@ -71,7 +78,9 @@ Assessment assess(FileSystem& fs, compute::Communicator& communicator, const std
     const checkpoint::Metadata metadata = checkpoint::read_metadata(fs, source.checkpoint);
     assessment.step = metadata.step;
     settings = combine(saved_settings(metadata, source.checkpoint), request.given());
-    held_out = open_data(fs, settings);
+    data::Fingerprint expected = parse_data_state(metadata.data_state, model).fingerprint;
+    if (gives_held_out(request.given())) expected.eval.clear();
+    held_out = open_data(fs, settings, expected);
   });
 
   const std::unique_ptr<compute::Backend> backend = open_backend(communicator, settings);

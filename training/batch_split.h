@@ -1,12 +1,29 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
+#include "compute/models/model_config.h"
 #include "compute/parallel/communicator.h"
+#include "core/dtype.h"
 #include "core/shape.h"
 
 namespace troupe::training {
+
+/// The sequences that keep a device busy, or fewer of a model whose activations are large.
+inline std::int64_t default_micro_batch_size(std::int64_t ample_tokens,
+                                             const compute::ModelConfig& model, DType precision,
+                                             std::int64_t seq_len) {
+  // Twice GPT-2 124M's in bf16. On a GPU, that much for each ample token is about a quarter of its
+  // memory.
+  constexpr std::int64_t kMostBytesPerToken = 600'000;
+  const std::int64_t bytes_per_token = model.layers * (8 * model.width + 2 * model.ffn) *
+                                       static_cast<std::int64_t>(size_of(precision));
+  const std::int64_t tokens =
+      std::min(ample_tokens, ample_tokens * kMostBytesPerToken / bytes_per_token);
+  return std::max<std::int64_t>(1, tokens / seq_len);
+}
 
 /// The rows of a global batch that each of this rank's micro-batches takes, at most
 /// `micro_batch_size` at a time. All ranks get equally many micro-batches, so some may be empty.

@@ -16,7 +16,7 @@ struct DataState {
   bool operator==(const DataState&) const = default;
 };
 
-/// Three lines: "position N", "train ..." and "eval ...".
+/// Four lines: "position N", "train ...", "eval ..." and "format ...".
 std::string to_text(const DataState& state);
 
 /// Throws DamageError that names `source`.

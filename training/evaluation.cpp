@@ -9,10 +9,15 @@
 
 namespace troupe::training {
 
+std::int64_t examples_evaluated(const data::BatchSource& source, const TrainSettings& train) {
+  const std::int64_t all = source.example_count();
+  const bool bounded = train.eval_steps > 0 && train.eval_steps < ceil_div(all, train.batch_size);
+  return bounded ? train.eval_steps * train.batch_size : all;
+}
+
 std::optional<Score> evaluate(LocalModel& model, const data::BatchSource& source,
                               const TrainSettings& train, const std::function<bool()>& go_on) {
-  std::int64_t batches = ceil_div(source.example_count(), train.batch_size);
-  if (train.eval_steps > 0) batches = std::min(batches, train.eval_steps);
+  const std::int64_t batches = ceil_div(examples_evaluated(source, train), train.batch_size);
 
   BatchReader reader(source, model.micro_batch_rows());
   std::array<double, 2> sums{};

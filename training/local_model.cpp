@@ -35,10 +35,11 @@ DType choose_precision(compute::Communicator& communicator, const compute::Devic
 }
 
 std::int64_t choose_micro_batch_size(compute::Communicator& communicator,
-                                     const compute::DeviceInfo& device,
-                                     const TrainSettings& train) {
-  if (train.micro_batch_size > 0) return train.micro_batch_size;
-  const std::int64_t ample = std::max<std::int64_t>(1, device.ample_tokens / train.seq_len);
+                                     const compute::DeviceInfo& device, const Settings& settings,
+                                     DType precision) {
+  if (settings.train.micro_batch_size > 0) return settings.train.micro_batch_size;
+  const std::int64_t ample = default_micro_batch_size(device.ample_tokens, model_config(settings),
+                                                      precision, settings.train.seq_len);
   return std::stoll(communicator.broadcast(std::to_string(ample)));
 }
 
@@ -82,9 +83,9 @@ LocalModel::LocalModel(compute::Communicator& communicator, compute::Backend& ba
     : communicator_(communicator), backend_(backend) {
   const compute::RankPlace place = communicator.place();
   const DType precision = choose_precision(communicator, backend.info(), settings.train.precision);
-  micro_batch_rows_ =
-      split_batch(settings.train.batch_size,
-                  choose_micro_batch_size(communicator, backend.info(), settings.train), place);
+  micro_batch_rows_ = split_batch(
+      settings.train.batch_size,
+      choose_micro_batch_size(communicator, backend.info(), settings, precision), place);
   together(communicator, [&] {
     learner_ = std::make_unique<compute::Learner>(backend, learner_options(settings, precision));
   });

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <utility>
 
 #include "checkpoint/catalog.h"
@@ -38,7 +39,38 @@ SavedRun read_saved_run(const Launch& launch, const Path& folder) {
   return saved;
 }
 
-Beginning continue_from(const Launch& launch, const Path& folder, std::int64_t skipped_batches) {
+void check_length(const SavedRun& saved, const TrainSettings& train) {
+  const std::int64_t step = saved.metadata.step;
+  if (train.epochs > 0 && saved.settings.train.epochs == 0 &&
+      saved.data.position != step * train.batch_size) {
+    throw InputError(
+        "train.epochs cannot count from a run that has changed its batch size or skipped batches; "
+        "give the run's length in train.steps");
+  }
+  if (train.steps < step) {
+    throw InputError(
+        fmt::format("the checkpoint is at step {}, so train.steps={} leaves nothing to do; give a "
+                    "larger number",
+                    step, train.steps));
+  }
+}
+
+/// A longer run or another schedule moves the rate, although no setting of the rate has changed.
+void note_jump_in_rate(const SavedRun& saved, const Settings& now,
+                       std::vector<std::string>& notes) {
+  const std::int64_t next = saved.metadata.step + 1;
+  const double before = compute::learning_rate(schedule(saved.settings), next);
+  const double after = compute::learning_rate(schedule(now), next);
+  if (std::abs(after - before) <= 0.01 * before) return;
+  notes.push_back(
+      fmt::format("the learning rate jumps from {:.3g} to {:.3g} at step {}", before, after, next));
+}
+
+/// Goes past any batches that a rewind to `folder` asked to skip.
+Beginning continue_from(const Launch& launch, const Path& folder) {
+  const std::int64_t skipped_batches = std::stoll(from_first_rank(launch.communicator, [&] {
+    return std::to_string(checkpoint::batches_to_skip(launch.fs, folder));
+  }));
   const SavedRun saved = read_saved_run(launch, folder);
   Experiment experiment = resolve(launch, {Origin::Kind::kCheckpoint, saved.settings});
   Beginning beginning{.eval_loss = saved.metadata.eval_loss, .notes = experiment.notes};
@@ -49,7 +81,13 @@ Beginning continue_from(const Launch& launch, const Path& folder, std::int64_t s
       beginning.notes.push_back("changed " + change);
     }
     data::check_same_data(saved.data.fingerprint, data.fingerprint);
+    check_length(saved, experiment.settings.train);
   });
+  note_jump_in_rate(saved, experiment.settings, beginning.notes);
+  if (skipped_batches > 0) {
+    beginning.notes.push_back(
+        fmt::format("skipping {} batches, as a rewind asked", skipped_batches));
+  }
   data.position = saved.data.position + skipped_batches * saved.settings.train.batch_size;
 
   auto model =
@@ -68,7 +106,7 @@ Beginning branch_from(const Launch& launch, const std::string& name) {
                                "not one; model.init_from takes its weights alone",
                                name));
   }
-  Beginning beginning = continue_from(launch, source.checkpoint, 0);
+  Beginning beginning = continue_from(launch, source.checkpoint);
   const std::int64_t step = beginning.trainer->step();
   const std::int64_t steps = beginning.trainer->settings().train.steps;
   if (steps <= step) {
@@ -82,15 +120,27 @@ Beginning branch_from(const Launch& launch, const std::string& name) {
   return beginning;
 }
 
+/// What the weights' shapes cannot tell.
+void check_weights_suit(const SavedRun& saved, const Settings& now, const DataState& data) {
+  data::check_same_format(saved.data.fingerprint, data.fingerprint);
+  if (saved.settings.model.heads != now.model.heads &&
+      saved.settings.model.width == now.model.width) {
+    throw InputError(
+        fmt::format("model.heads is {}, but the weights of model.init_from were trained with {}",
+                    now.model.heads, saved.settings.model.heads));
+  }
+}
+
 /// At step 0, with the weights of `source` or else of the seed.
 Beginning start_from(const Launch& launch, const std::optional<Source>& source) {
-  Origin origin;
-  if (source && !source->checkpoint.empty()) {
-    origin = {Origin::Kind::kWeights, read_saved_run(launch, source->checkpoint).settings};
-  }
-  Experiment experiment = resolve(launch, origin);
+  std::optional<SavedRun> saved;
+  if (source && !source->checkpoint.empty()) saved = read_saved_run(launch, source->checkpoint);
+  Experiment experiment =
+      resolve(launch, saved ? Origin{Origin::Kind::kWeights, saved->settings} : Origin{});
   Beginning beginning{.notes = experiment.notes};
   DataState data = survey(launch, experiment.dataset);
+  if (saved)
+    together(launch.communicator, [&] { check_weights_suit(*saved, experiment.settings, data); });
 
   auto model =
       std::make_unique<LocalModel>(launch.communicator, launch.backend, experiment.settings);
@@ -108,14 +158,10 @@ Beginning start_from(const Launch& launch, const std::optional<Source>& source) 
 }  // namespace
 
 Beginning resume_from(const Launch& launch, const Path& checkpoint) {
-  const std::int64_t skipped = std::stoll(from_first_rank(launch.communicator, [&] {
-    return std::to_string(checkpoint::batches_to_skip(launch.fs, checkpoint));
-  }));
-  Beginning beginning = continue_from(launch, checkpoint, skipped);
+  Beginning beginning = continue_from(launch, checkpoint);
+  together(launch.communicator,
+           [&] { checkpoint::check_name_fits_step(checkpoint, beginning.trainer->step()); });
   beginning.notes.push_back("resuming from " + checkpoint.string());
-  if (skipped > 0) {
-    beginning.notes.push_back(fmt::format("skipping {} batches, as a rewind asked", skipped));
-  }
   return beginning;
 }
 

@@ -42,7 +42,7 @@ std::vector<std::int64_t> take_folder(Run& run, compute::Communicator& communica
   std::istringstream listed(from_first_rank(communicator, [&] {
     run.folder =
         std::make_unique<checkpoint::RunFolder>(run.fs, given.run.dir, folder_options(given));
-    return fmt::format("{}", fmt::join(checkpoint::list_steps(run.fs, given.run.dir), " "));
+    return fmt::format("{}", fmt::join(checkpoint::list_named_steps(run.fs, given.run.dir), " "));
   }));
   std::vector<std::int64_t> steps;
   for (std::int64_t step = 0; listed >> step;) steps.push_back(step);
@@ -142,6 +142,24 @@ void check_folder_is_shared(const Run& run, compute::Communicator& communicator)
   });
 }
 
+/// The last job was asked to leave in the middle of it. It gets half of this job's time at most, or
+/// an evaluation that outlasts an allocation would hold the run at this step for ever.
+void make_up_evaluation(Run& run, std::chrono::steady_clock::time_point began) {
+  const std::chrono::duration<double> limit(run.trainer->settings().run.time_limit / 2);
+  const auto score = run.trainer->evaluate([&] {
+    const bool late = limit.count() > 0 && std::chrono::steady_clock::now() - began > limit;
+    return run.trainer->poll({.signalled = late ? 1 : 0}).signalled == 0;
+  });
+  if (!score) {
+    return log().warning(
+        fmt::format("step {} stays unevaluated, as that takes over half of run.time_limit; "
+                    "train.eval_steps bounds an evaluation",
+                    *run.saved_step));
+  }
+  run.eval_loss = score->loss;
+  log().info(fmt::format("step {}  eval loss {:.4f}", *run.saved_step, score->loss));
+}
+
 void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
   const TrainSettings& train = trainer.settings().train;
   log().info(trainer.model().summary());
@@ -154,6 +172,7 @@ void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
 
 Run open_run(FileSystem& fs, compute::Communicator& communicator, const SettingsRequest& request) {
   const Settings& given = request.given();
+  const auto began = std::chrono::steady_clock::now();
   Run run{.fs = fs};
 
   // A folder that exists is taken first, so that a second job is refused before it claims a GPU.
@@ -178,10 +197,8 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
   run.eval_loss = beginning.eval_loss;
   announce(*run.trainer, beginning.notes);
 
-  // The last job may have been asked to leave in the middle of an evaluation.
   if (run.saved_step && !run.eval_loss && run.trainer->evaluation_is_due()) {
-    run.eval_loss = run.trainer->evaluate()->loss;
-    log().info(fmt::format("step {}  eval loss {:.4f}", *run.saved_step, *run.eval_loss));
+    make_up_evaluation(run, began);
   }
   together(communicator, [&] {
     if (run.folder) prepare_folder(run, damage);

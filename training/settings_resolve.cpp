@@ -130,8 +130,10 @@ void check_length(const TrainSettings& train, std::int64_t examples, const Origi
 void check_recipe(const Settings& settings, std::vector<std::string>& problems) {
   const OptimizerSettings& optimizer = settings.optimizer;
   if (optimizer.schedule != ScheduleKind::kConstant && optimizer.min_lr > optimizer.lr) {
-    problems.push_back(fmt::format("optimizer.min_lr = {} is above optimizer.lr = {}; lower it",
-                                   optimizer.min_lr, optimizer.lr));
+    problems.push_back(
+        fmt::format("optimizer.min_lr = {} is above optimizer.lr = {}; lower it (a resume keeps "
+                    "the checkpoint's)",
+                    optimizer.min_lr, optimizer.lr));
   }
   if (optimizer.schedule == ScheduleKind::kNoam && optimizer.warmup_steps == 0) {
     problems.emplace_back("the noam schedule needs optimizer.warmup_steps of at least 1");

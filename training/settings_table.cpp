@@ -221,7 +221,7 @@ std::vector<Setting> parallel_section() {
        "optimizer shares out master weights and optimizer state; full also shares out working "
        "weights and gradients between blocks."},
       {"parallel.timeout_s", field(kIn, &S::timeout_s), positive(1e9), kPerLaunch,
-       "Seconds that a rank or a save may go without progress."},
+       "Seconds that a rank may be silent, or a save or a GPU make no progress."},
   };
 }
 

@@ -1,11 +1,12 @@
 #include "training/together.h"
 
 #include <fmt/core.h>
-#include <sys/utsname.h>
 
 #include <algorithm>
 #include <new>
 #include <vector>
+
+#include "core/host_name.h"
 
 namespace troupe::training {
 namespace {
@@ -62,10 +63,6 @@ std::string from_first_rank(compute::Communicator& communicator,
   return communicator.broadcast(result);
 }
 
-std::string name_of_rank(int rank) {
-  utsname system{};
-  uname(&system);
-  return fmt::format("rank {} on {}", rank, system.nodename);
-}
+std::string name_of_rank(int rank) { return fmt::format("rank {} on {}", rank, host_name()); }
 
 }  // namespace troupe::training

@@ -25,7 +25,8 @@ checkpoint::Metadata Trainer::metadata(std::optional<double> eval_loss) const {
           .update_count = model_->learner().update_count(),
           .eval_loss = eval_loss,
           .settings = to_toml(settings()),
-          .data_state = to_text(data_)};
+          .data_state = to_text(data_),
+          .eval_examples = eval_loss ? examples_evaluated(*dataset().eval(), settings().train) : 0};
 }
 
 void Trainer::forward_backward() {

@@ -4,14 +4,14 @@
 #include <fmt/ranges.h>
 #include <omp.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <climits>
 #include <fstream>
 #include <iterator>
 #include <sstream>
+
+#include "core/host_name.h"
 
 namespace troupe::compute {
 namespace {
@@ -85,9 +85,7 @@ std::optional<double> cgroup_quota(const std::filesystem::path& mount,
 }
 
 int available_threads(Communicator& communicator) {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  const std::string prefix = fmt::format("{}\n", host.data());
+  const std::string prefix = host_name() + "\n";
   const std::set<int> mine = allowed_cores();
 
   std::vector<std::set<int>> host_ranks;

@@ -24,6 +24,17 @@ void check_split(std::int64_t batch_size, std::int64_t micro_batch_size, int ran
   ASSERT_LT((count - 1) * micro_batch_size * ranks, batch_size) << "one too many";
 }
 
+TEST(BatchSplit, LargeModelsTakeSmallerMicroBatches) {
+  const auto size = [](const char* preset, std::int64_t ample_tokens) {
+    return default_micro_batch_size(ample_tokens,
+                                    compute::resolve(compute::presets().find(preset).model),
+                                    DType::kBfloat16, 1024);
+  };
+  EXPECT_EQ(size("gpt2", 32768), 32);
+  EXPECT_EQ(size("gpt2-xl", 32768), 7);
+  EXPECT_EQ(size("gpt2-xl", 1024), 1);
+}
+
 TEST(SplitBatch, GivesOutEachRowOnceInEquallyManyMicroBatches) {
   for (int batch_size = 1; batch_size <= 20; ++batch_size) {
     for (int micro_batch_size = 1; micro_batch_size <= 21; ++micro_batch_size) {

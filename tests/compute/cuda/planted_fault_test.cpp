@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 
+#include "core/host_name.h"
 #include "tests/compute/cuda/emulated_test.h"
 #include "tests/compute/cuda/scenarios.h"
 #include "tests/compute/thread_ranks.h"
