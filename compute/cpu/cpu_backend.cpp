@@ -113,7 +113,7 @@ class CpuBackend final : public Backend {
 
   void matmul(const MatmulArgs& args) override {
     const bool widen = args.a.dtype == DType::kBfloat16 && !info_.prefers_bf16;
-    if (!widen && args.scale == nullptr) return matmul_.run(args);
+    if (!widen && args.scale == nullptr) return matmul_.run(args, packed_b(args));
 
     const Matrix product = fp32_like(args.out, product_);
     matmul_.run({.a = widen ? widened(args.a, wide_a_) : args.a,
@@ -206,6 +206,22 @@ class CpuBackend final : public Backend {
     for (std::int64_t part = 0; part < partials.rows; ++part) {
       kernels_[partials].add(out.values, partials.slice_rows(part, 1), out.values, all);
     }
+  }
+
+  /// oneDNN packs `b` again for every few rows of the result, which costs little only while both
+  /// are small. Null for those.
+  void* packed_b(const MatmulArgs& args) {
+    const auto pack = kernels_[args.b].pack_panels;
+    const bool is_large = args.out.rows >= 512 && args.b.bytes() >= (256U << 10U);
+    // oneDNN has no fast kernel for a packed `b` beside strided matrices.
+    const bool is_dense = args.a.stride == args.a.cols && args.out.stride == args.out.cols;
+    if (pack == nullptr || !is_large || !is_dense) return nullptr;
+    const Panels panels(args);
+    const std::int64_t pieces = panels.count * panels.slabs;
+    auto* packed = wide_b_.reserve<float>(pieces * Panels::kPieceWords * sizeof(float));
+    team_.split(pieces, args.b.size(),
+                [&](int /*part*/, Range range) { pack(args, range, packed); });
+    return packed;
   }
 
   static Matrix fp32_like(const Matrix& matrix, Scratch& memory) {

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "compute/cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "compute/cpu/simd-inl.h"
+#include "compute/cpu/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::compute::cpu::HWY_NAMESPACE {
@@ -22,6 +22,28 @@ TROUPE_KERNEL void convert(const Matrix& from, const Matrix& to, Range rows) {
     const From* in = row_of<From>(from, r);
     To* out = row_of<To>(to, r);
     for_vectors(0, from.cols, [&](int64_t i, auto n) { store(load(in + i, n), out + i, n); });
+  }
+}
+
+template <class T>
+void pack_panels(const MatmulArgs& args, Range pieces, float* packed) {
+  const Panels panels(args);
+  for (int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
+    // Consecutive pieces follow the rows of `b`, so that it is read in long runs.
+    const int64_t panel = args.transpose_b ? piece / panels.slabs : piece % panels.count;
+    const int64_t slab = args.transpose_b ? piece % panels.slabs : piece / panels.count;
+    const Range cols{panel * Panels::kCols, std::min((panel + 1) * Panels::kCols, args.out.cols)};
+    const Range depth{slab * Panels::kDepth, std::min((slab + 1) * Panels::kDepth, panels.depth)};
+    const Rows to{packed + (panel * panels.slabs + slab) * Panels::kPieceWords, Panels::kCols};
+    const auto part = [&](Range r, Range c) {
+      return Matrix{row_of<T>(args.b, r.begin) + c.begin, args.b.dtype, r.size(), c.size(),
+                    args.b.stride};
+    };
+    if (args.transpose_b) {
+      pack_transposed<T>(part(cols, depth), to);
+    } else {
+      pack_down<T>(part(depth, cols), Panels::kDepth, to);
+    }
   }
 }
 
@@ -305,6 +327,7 @@ Kernels kernels_for(DType dtype) {
   return with_element_type(dtype, []<class T>(T /*element*/) {
     return Kernels{convert<T, float>,
                    convert<float, T>,
+                   Words<T>::kPerWord == 2 ? pack_panels<T> : nullptr,
                    add<T>,
                    finish_matmul<T>,
                    sum_rows<T>,

@@ -9,12 +9,33 @@
 
 namespace troupe::compute::cpu {
 
+/// The layout in which oneDNN multiplies by a bf16 `b`: panels of 64 columns, each a run of slabs
+/// that are 32 deep and hold neighbours along the summed axis in pairs. Edges are padded with
+/// zeros.
+struct Panels {
+  static constexpr std::int64_t kCols = 64;
+  static constexpr std::int64_t kDepth = 32;
+  /// The size of one slab of one panel, in pairs.
+  static constexpr std::int64_t kPieceWords = kCols * kDepth / 2;
+
+  explicit Panels(const MatmulArgs& args)
+      : depth(args.transpose_b ? args.b.cols : args.b.rows),
+        count(ceil_div(args.out.cols, kCols)),
+        slabs(ceil_div(depth, kDepth)) {}
+
+  std::int64_t depth;
+  std::int64_t count;
+  std::int64_t slabs;
+};
+
 /// The kernels for one instruction set and one element type. `rows` and `part` say which rows or
 /// elements are this thread's. Scratch memory is the thread's own, aligned to 64 bytes.
 struct Kernels {
   /// Between this type and fp32.
   void (*widen)(const Matrix& from, const Matrix& to, Range rows);
   void (*narrow)(const Matrix& from, const Matrix& to, Range rows);
+  /// Null unless the processor multiplies this type in pairs.
+  void (*pack_panels)(const MatmulArgs& args, Range pieces, float* packed);
   void (*add)(const Matrix& a, const Matrix& b, const Matrix& out, Range part);
   /// `args.out` from the plain fp32 `product`.
   void (*finish_matmul)(const MatmulArgs& args, const Matrix& product, Range rows);

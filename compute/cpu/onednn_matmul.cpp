@@ -14,9 +14,9 @@ namespace {
 // Batches of ever new sizes must not grow the cache without end.
 constexpr std::size_t kMostPrimitives = 1024;
 
-using Key = std::array<std::int64_t, 13>;
+using Key = std::array<std::int64_t, 14>;
 
-Key key_of(const MatmulArgs& args) {
+Key key_of(const MatmulArgs& args, bool b_is_packed) {
   const auto number = [](auto value) { return static_cast<std::int64_t>(value); };
   return {args.out.rows,
           args.out.cols,
@@ -30,7 +30,8 @@ Key key_of(const MatmulArgs& args) {
           number(args.transpose_a),
           number(args.transpose_b),
           number(args.accumulate),
-          number(static_cast<bool>(args.bias))};
+          number(static_cast<bool>(args.bias)),
+          number(b_is_packed)};
 }
 
 dnnl::memory::desc describe(const Matrix& matrix, bool transpose = false) {
@@ -41,8 +42,14 @@ dnnl::memory::desc describe(const Matrix& matrix, bool transpose = false) {
                    : dnnl::memory::desc({matrix.rows, matrix.cols}, type, Dims{matrix.stride, 1});
 }
 
+dnnl::memory::desc describe_packed(const MatmulArgs& args) {
+  return {{args.transpose_b ? args.b.cols : args.b.rows, args.out.cols},
+          dnnl::memory::data_type::bf16,
+          dnnl::memory::format_tag::BA16a64b2a};
+}
+
 struct Primitive {
-  Primitive(const dnnl::engine& engine, const MatmulArgs& args) {
+  Primitive(const dnnl::engine& engine, const MatmulArgs& args, bool b_is_packed) {
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     if (args.accumulate) {
@@ -51,7 +58,8 @@ struct Primitive {
       attributes.set_post_ops(after);
     }
     const dnnl::memory::desc a = describe(args.a, args.transpose_a);
-    const dnnl::memory::desc b = describe(args.b, args.transpose_b);
+    const dnnl::memory::desc b =
+        b_is_packed ? describe_packed(args) : describe(args.b, args.transpose_b);
     const dnnl::memory::desc bias = args.bias ? describe(args.bias) : dnnl::memory::desc();
     const dnnl::memory::desc out = describe(args.out);
 #if DNNL_VERSION_MAJOR >= 3
@@ -98,13 +106,15 @@ bool OneDnnMatmul::has_bf16() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
-void OneDnnMatmul::run(const MatmulArgs& args) try {
+void OneDnnMatmul::run(const MatmulArgs& args, void* packed_b) try {
   if (state_->primitives.size() > kMostPrimitives) state_->primitives.clear();
   const Primitive& primitive =
-      state_->primitives.try_emplace(key_of(args), state_->engine, args).first->second;
-  const std::array<void*, 5> data = {args.a.data, args.b.data, args.out.data,
-                                     state_->scratch.reserve(primitive.scratch_bytes),
-                                     args.bias.data};
+      state_->primitives
+          .try_emplace(key_of(args, packed_b != nullptr), state_->engine, args, packed_b != nullptr)
+          .first->second;
+  const std::array<void*, 5> data = {
+      args.a.data, packed_b != nullptr ? packed_b : args.b.data, args.out.data,
+      state_->scratch.reserve(primitive.scratch_bytes), args.bias.data};
   for (std::size_t i = 0; i < primitive.memories.size(); ++i)
     primitive.memories[i].set_data_handle(data.at(i));
   dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive.matmul.get(), state_->stream.get(),

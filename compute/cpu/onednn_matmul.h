@@ -17,8 +17,9 @@ class OneDnnMatmul {
   /// Whether this processor multiplies bf16 natively. Without that, operands must be fp32.
   static bool has_bf16();
 
-  /// `args.scale` must be null.
-  void run(const MatmulArgs& args);
+  /// `args.scale` must be null. `packed_b`, if given, is `args.b` as Kernels::pack_panels leaves
+  /// it.
+  void run(const MatmulArgs& args, void* packed_b = nullptr);
 
  private:
   struct State;
