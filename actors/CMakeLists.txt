@@ -10,6 +10,8 @@ troupe_library(link
 
 troupe_library(actors
   SOURCES
+    console_desk.cpp
+    console_link.cpp
     coordinator.cpp
     dump_collector.cpp
     helpers.cpp
@@ -20,7 +22,8 @@ troupe_library(actors
     shard_writer.cpp
     uplink.cpp
     worker.cpp
-  PUBLIC troupe_link troupe_messages troupe_training)
+  PUBLIC troupe_link troupe_messages troupe_training
+  PRIVATE OpenSSL::Crypto)
 
 # These handle a few messages a second, and the optimizer would double the time they take to build.
 target_compile_options(troupe_link PRIVATE -O0)

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
+#include <functional>
 #include <map>
 #include <utility>
 
 #include "actors/abandon_job.h"
+#include "actors/console_desk.h"
 #include "actors/policy.h"
 #include "actors/save_queue.h"
 #include "checkpoint/catalog.h"
@@ -37,6 +39,10 @@ class Coordinator final : public messages::CoordinatorActor::base {
           std::visit([&](const auto& message) { receive(from.peer, message); }, from.message);
         },
         [this](const messages::Disconnected& lost) { lose(lost); },
+        [this](const messages::FromConsole& from) {
+          std::visit([&](const auto& request) { serve(from.peer, request); }, from.request);
+        },
+        [this](const messages::Obeyed& obeyed) { desk_.obeyed(obeyed); },
         [this](messages::StepReports& reports) { record(std::move(reports)); },
         [this](messages::SaveRequest& request) {
           saves_.add(std::move(request));
@@ -45,6 +51,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
         },
         [this](messages::Ending& ending) {
           ending_ = std::move(ending);
+          desk_.refuse_further_orders();
           save_ordered_ = false;  // Workers that have stopped take no orders.
           decide();
         },
@@ -89,6 +96,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
       }
     }
     broadcast(messages::Pulse{});
+    look_for_left_orders();
     if (saves_.in_flight() && save_vigil_.overdue_after_beat()) {
       fail_save(fmt::format("it made no progress for {} s (parallel.timeout_s)", timeout_.count()));
     }
@@ -108,9 +116,57 @@ class Coordinator final : public messages::CoordinatorActor::base {
       const Seconds time(record.step_ms / 1000);
       step_time_ = std::min(time, std::exchange(last_step_time_, time));
     }
+    desk_.observe(reports.records);
     send(setup_.janitor, reports);
     send(setup_.announcer, std::move(reports));
     decide();
+  }
+
+  // ---- Consoles
+
+  void serve(PeerId console, messages::StatusRequest /*request*/) {
+    messages::Status status = desk_.status();
+    status.saved_step = saved_step_;
+    if (saves_.in_flight()) {
+      status.saving_step = saves_.in_flight()->step;
+      status.saving_seconds = Seconds(Clock::now() - save_began_).count();
+    }
+    for (const std::string& name : setup_.rank_names) {
+      const auto rank = static_cast<std::int32_t>(status.ranks.size());
+      status.ranks.push_back({name.substr(name.rfind(' ') + 1), setup_.devices[rank], {rank}});
+    }
+    for (const auto& [peer, rank] : ranks_) status.ranks[rank.latest.rank].latest = rank.latest;
+    setup_.consoles.reply(console, status);
+  }
+
+  void serve(PeerId console, const Order& order) { desk_.take(console, order); }
+
+  void serve(PeerId console, const messages::CheckpointRemoved& removed) {
+    if (saved_step_ == removed.step) saved_step_ = removed.newest_left;
+    setup_.consoles.reply(console, messages::Answer{});
+  }
+
+  void look_for_left_orders() {
+    if (ending_ || std::exchange(looking_in_journal_, true)) return;
+    request(setup_.janitor, caf::infinite, messages::Tick{})
+        .then([this](const messages::LeftOrders& left) {
+          looking_in_journal_ = false;
+          for (const training::JournalEntry& entry : left.entries) desk_.take_left(entry);
+        });
+  }
+
+  void journal(std::int64_t order, training::JournalEntry entry) {
+    request(setup_.janitor, caf::infinite, messages::Record{std::move(entry)})
+        .then([this, order](const messages::Recorded& result) { desk_.recorded(order, result); });
+  }
+
+  DeskOutlets make_outlets() {
+    return {[this](PeerId console, const messages::Answer& answer) {
+              setup_.consoles.reply(console, answer);
+            },
+            [this](Order given) { return order(given.kind, std::move(given.text)); },
+            std::bind_front(&Coordinator::journal, this),
+            std::bind_front(&Coordinator::announce, this, Notice::Level::kInfo)};
   }
 
   // ---- Deciding
@@ -129,7 +185,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
     if (!saves_.idle() || save_ordered_) return;
     if (ending_) {
       decide_last_act();
-    } else if (save_is_due(history(), setup_.settings.checkpoint.every_minutes)) {
+    } else if (save_is_due(history(), desk_.settings().checkpoint.every_minutes)) {
       save_ordered_ = true;
       order(Order::Kind::kSave);
     }
@@ -156,6 +212,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
     std::string text = fmt::format("{}{}; {}", ending_->reason, setback, newest_checkpoint());
     if (code == ExitCode::kPreempted) text += ", and the same command resumes from it";
     const bool well = code == ExitCode::kSuccess || code == ExitCode::kPreempted;
+    desk_.close(code, text);
     announce(well ? Notice::Level::kInfo : Notice::Level::kError, std::move(text));
     dismissed_ = true;
     broadcast(messages::Dismissal{code});
@@ -179,6 +236,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
     save_vigil_.saw_life();
     std::optional<messages::Commit> commit = saves_.count(receipt);
     if (!commit) return;
+    commit->pin = desk_.pin_for(receipt.attempt.number);
     request(setup_.janitor, caf::infinite, std::move(*commit))
         .then([this, attempt = receipt.attempt](const messages::CommitResult& result) {
           if (result.problem.empty()) {
@@ -207,7 +265,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
              fmt::format("saved {} in {:.2f} s", folder_of(attempt.step), time.count()));
     send(setup_.janitor, messages::SaveTimed{attempt.step, time.count()});
     failures_in_a_row_ = 0;
-    end_save();
+    end_save("");
   }
 
   void fail_save(const std::string& problem) {
@@ -218,10 +276,11 @@ class Coordinator final : public messages::CoordinatorActor::base {
     send(setup_.janitor, messages::Discard{attempt});
     ++failures_in_a_row_;
     if (ending_ && attempt.step == ending_->step_to_save) ++failures_since_stop_;
-    end_save();
+    end_save(problem);
   }
 
-  void end_save() {
+  void end_save(const std::string& problem) {
+    desk_.save_ended(*saves_.in_flight(), problem);
     saves_.finish();
     last_save_ended_ = Clock::now();
   }
@@ -237,7 +296,10 @@ class Coordinator final : public messages::CoordinatorActor::base {
                        : "the run has no checkpoint";
   }
 
-  void order(Order::Kind kind) { send(setup_.worker, Order{++orders_, kind}); }
+  std::int64_t order(Order::Kind kind, std::string text = {}) {
+    send(setup_.worker, Order{++orders_, kind, std::move(text)});
+    return orders_;
+  }
 
   void announce(Notice::Level level, std::string text) {
     send(setup_.announcer, Notice{level, std::move(text)});
@@ -262,6 +324,9 @@ class Coordinator final : public messages::CoordinatorActor::base {
   std::optional<Seconds> longest_save_;
   int failures_in_a_row_ = 0;
   int failures_since_stop_ = 0;
+
+  ConsoleDesk desk_{setup_.settings, setup_.first_step, setup_.orders, make_outlets()};
+  bool looking_in_journal_ = false;
 
   std::int64_t orders_ = 0;
   /// Until the Workers' next request.

@@ -8,6 +8,10 @@
 #include <utility>
 
 #include "actors/abandon_job.h"
+#include "actors/console_link.h"
+#include "checkpoint/catalog.h"
+#include "checkpoint/names.h"
+#include "checkpoint/pins.h"
 #include "diagnostics/progress.h"
 #include "training/milestones.h"
 
@@ -32,10 +36,12 @@ class Janitor final : public messages::JanitorActor::base {
  public:
   Janitor(caf::actor_config& config, const training::Run* run)
       : messages::JanitorActor::base(config),
+        fs_(run->fs),
         folder_(*run->folder),
         metrics_(*run->metrics),
         events_(*run->events),
-        policy_(run->trainer->settings().checkpoint) {}
+        settings_(run->trainer->settings()),
+        last_entry_(run->orders.last_entry()) {}
 
   behavior_type make_behavior() override {
     return {
@@ -53,9 +59,16 @@ class Janitor final : public messages::JanitorActor::base {
           if (problem.empty()) apply_retention();
           return answer;
         },
+        [this](const messages::Record& record) { return this->record(record.entry); },
+        [this](messages::Tick) {
+          // Trouble is said when it holds retention up.
+          problem_with([&] { read_left_orders(); });
+          return std::exchange(left_, {});
+        },
         [this](const messages::Discard& discard) { folder_.discard(discard.attempt); },
         [this](messages::Stop) {
           write_metrics([](auto& file) { file.append({}); });
+          problem_with([&] { close_to_consoles(); });
           quit();
         },
     };
@@ -65,17 +78,46 @@ class Janitor final : public messages::JanitorActor::base {
   void commit(const messages::Commit& commit) {
     // A resume never repeats these steps, so their lines must be durable first.
     write_metrics([](auto& file) { file.sync(); });
-    folder_.commit(commit.receipts, commit.metadata, policy_.delete_old_dirs);
+    folder_.commit(commit.receipts, commit.metadata, settings_.checkpoint.delete_old_dirs);
+    if (!commit.pin) return;
+    checkpoint::pin(fs_, checkpoint::checkpoint_folder(dir(), commit.metadata.step), *commit.pin);
   }
 
-  void apply_retention() {
+  messages::Recorded record(const training::JournalEntry& entry) {
+    problem_with([&] { read_left_orders(); });  // They are older, so they go first.
+    messages::Recorded result{problem_with([&] { training::add_to_journal(fs_, dir(), entry); })};
+    if (entry.event == "policy") {
+      training::assign(settings_, entry.values);
+      result.removed = apply_retention();
+    }
+    return result;
+  }
+
+  void read_left_orders() {
+    for (training::JournalEntry& entry :
+         training::parse_journal(training::read_journal(fs_, dir(), last_entry_))) {
+      last_entry_ = entry.number;
+      if (entry.step) continue;
+      if (entry.event == "policy") training::assign(settings_, entry.values);
+      left_.entries.push_back(std::move(entry));
+    }
+  }
+
+  /// The file of a job that has taken over is not this one's to remove.
+  void close_to_consoles() {
+    if (exists(fs_, checkpoint::job_folder(dir(), folder_.job()))) fs_.remove(dir() / kConsoleFile);
+  }
+
+  [[nodiscard]] Path dir() const { return settings_.run.dir; }
+
+  checkpoint::RetentionPlan apply_retention() {
+    checkpoint::RetentionPlan removed;
     const std::string problem = problem_with([&] {
-      folder_.apply_retention({.keep = policy_.keep,
-                               .keep_best = policy_.keep_best,
-                               .keep_every = policy_.keep_every,
-                               .keep_dataset = policy_.keep_dataset});
+      read_left_orders();  // One may ask to keep more.
+      removed = folder_.apply_retention(training::retention_policy(settings_.checkpoint));
     });
     if (!problem.empty()) log().warning("old checkpoints stay until the next save: " + problem);
+    return removed;
   }
 
   /// Trouble with the metrics stops neither training nor a save, and is said once.
@@ -88,10 +130,13 @@ class Janitor final : public messages::JanitorActor::base {
     log().warning("metrics are held in memory until they can be written: " + problem);
   }
 
+  FileSystem& fs_;
   checkpoint::RunFolder& folder_;
   diagnostics::MetricsFile& metrics_;
   diagnostics::EventFile& events_;
-  training::CheckpointSettings policy_;
+  training::Settings settings_;
+  std::int64_t last_entry_;
+  messages::LeftOrders left_;
   bool metrics_failing_ = false;
 };
 

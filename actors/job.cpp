@@ -17,6 +17,7 @@
 #include "actors/shard_writer.h"
 #include "actors/uplink.h"
 #include "actors/worker.h"
+#include "diagnostics/log.h"
 #include "training/together.h"
 
 namespace troupe::actors {
@@ -58,6 +59,7 @@ class Cast {
         communicator_(run.trainer->model().communicator()),
         rank_(communicator_.place().rank),
         names_(communicator_.all_gather(training::name_of_rank(rank_))),
+        devices_(communicator_.all_gather(run.backend->info().description)),
         vitals_(rank_),
         buffer_(copy_buffer_bytes(run)) {
     make_links(agree_on_key(communicator_));
@@ -89,6 +91,7 @@ class Cast {
   ExitCode perform() {
     const PeerId peer = rendezvous(communicator_, server_.get(), *client_, settings_.run.listen);
     self_->send(uplink_, messages::Connected{peer}, writer_);
+    if (rank_ == 0) admit_consoles();
     try {
       code_ = run_worker(self_, {run_, vitals_, options_.asked_to_leave, writer_, coordinator_,
                                  collector_, announcer_});
@@ -111,6 +114,21 @@ class Cast {
     };
     server_ =
         std::make_unique<Link>(key, LinkEvents{to_coordinator, tell_of_closing(coordinator_)});
+    consoles_ =
+        std::make_unique<ConsoleServer>([this](PeerId peer, messages::ConsoleRequest asked) {
+          caf::anon_send(coordinator_, messages::FromConsole{peer, std::move(asked)});
+        });
+  }
+
+  /// The Janitor takes the file away again.
+  void admit_consoles() {
+    try {
+      const ConsoleAddress address =
+          open_to_consoles(*consoles_, settings_.run.listen, communicator_.place());
+      run_.folder->publish(kConsoleFile, address.to_text(), /*owner_only=*/true);
+    } catch (const Error& error) {
+      diagnostics::log().warning(fmt::format("no console can reach this job: {}", error.what()));
+    }
   }
 
   void start_coordinator() {
@@ -120,11 +138,15 @@ class Cast {
     coordinator_ =
         spawn_coordinator(system_, {.settings = settings_,
                                     .rank_names = names_,
+                                    .devices = devices_,
+                                    .first_step = run_.trainer->step(),
+                                    .orders = run_.orders,
                                     .saved_step = run_.saved_step,
                                     .state_bytes_per_rank = run_.trainer->model().state_bytes(),
                                     .launch_time = options_.launch_time,
                                     .folder = *run_.folder,
                                     .link = *server_,
+                                    .consoles = *consoles_,
                                     .worker = worker(),
                                     .janitor = janitor_,
                                     .announcer = announcer_});
@@ -159,6 +181,7 @@ class Cast {
   compute::Communicator& communicator_;
   int rank_;
   std::vector<std::string> names_;
+  std::vector<std::string> devices_;
   Vitals vitals_;
   checkpoint::CopyBuffer buffer_;
   ExitCode code_ = ExitCode::kFailure;
@@ -176,6 +199,7 @@ class Cast {
   messages::AnnouncerActor announcer_;
 
   // Last, as their threads use the handles above.
+  std::unique_ptr<ConsoleServer> consoles_;
   std::unique_ptr<Link> server_;
   std::unique_ptr<Link> client_;
 };

@@ -39,11 +39,18 @@ std::vector<std::string> outward_addresses() {
   return addresses;
 }
 
+std::string host_to_listen_on(const std::string& listen, bool one_host) {
+  if (!listen.empty()) return listen;
+  return one_host ? kLoopback : kEveryInterface;
+}
+
+bool is_every_interface(const std::string& host) { return host == kEveryInterface || host == "::"; }
+
 /// Returns the port, and then the addresses to try.
-std::string open_to_ranks(Link& server, std::string host, bool one_host) {
-  if (host.empty()) host = one_host ? kLoopback : kEveryInterface;
+std::string open_to_ranks(Link& server, const std::string& listen, bool one_host) {
+  const std::string host = host_to_listen_on(listen, one_host);
   std::vector<std::string> addresses = {host};
-  if (host == kEveryInterface || host == "::") {
+  if (is_every_interface(host)) {
     addresses = one_host ? std::vector<std::string>{kLoopback} : outward_addresses();
   }
   try {
@@ -78,6 +85,15 @@ PeerId rendezvous(compute::Communicator& communicator, Link* server, Link& clien
   PeerId coordinator = 0;
   training::together(communicator, [&] { coordinator = client.connect(addresses, port); });
   return coordinator;
+}
+
+ConsoleAddress open_to_consoles(ConsoleServer& server, const std::string& listen,
+                                compute::RankPlace place) {
+  const std::string host = host_to_listen_on(listen, place.local_size == place.size);
+  ConsoleAddress address = server.open(host);
+  if (is_every_interface(host)) address.hosts = outward_addresses();
+  if (address.hosts.empty()) address.hosts = {is_every_interface(host) ? kLoopback : host};
+  return address;
 }
 
 }  // namespace troupe::actors

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "actors/console_link.h"
 #include "actors/link/link.h"
 #include "compute/parallel/communicator.h"
 
@@ -16,5 +17,9 @@ LinkKey agree_on_key(compute::Communicator& communicator);
 /// All ranks call it together; the others pass no `server`. Throws training::JobError.
 PeerId rendezvous(compute::Communicator& communicator, Link* server, Link& client,
                   const std::string& listen);
+
+/// Makes `server` listen by the same rule as the ranks' link. Throws IoError.
+ConsoleAddress open_to_consoles(ConsoleServer& server, const std::string& listen,
+                                compute::RankPlace place);
 
 }  // namespace troupe::actors

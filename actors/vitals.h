@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -22,6 +24,11 @@ class Vitals {
     beat_.step = step;
   }
 
+  void time_step(double milliseconds) {
+    const std::scoped_lock lock(mutex_);
+    beat_.step_ms = milliseconds;
+  }
+
   void follow(std::shared_ptr<const checkpoint::SaveProgress> save) {
     const std::scoped_lock lock(mutex_);
     if (save_) beat_.save_progress += save_->bytes_written();
@@ -29,9 +36,12 @@ class Vitals {
   }
 
   [[nodiscard]] messages::Heartbeat heartbeat() const {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
     const std::scoped_lock lock(mutex_);
     messages::Heartbeat beat = beat_;
     if (save_) beat.save_progress += save_->bytes_written();
+    beat.peak_bytes = usage.ru_maxrss * 1024;
     return beat;
   }
 

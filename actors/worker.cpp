@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <caf/blocking_actor.hpp>
 #include <chrono>
 #include <deque>
 #include <map>
+#include <thread>
 #include <utility>
 
 #include "training/forensics.h"
@@ -33,7 +35,11 @@ class Worker {
         trainer_(*setup.run.trainer),
         settings_(trainer_.settings()),
         eval_loss_(setup.run.eval_loss),
-        offered_step_(setup.run.saved_step.value_or(0)) {}
+        offered_step_(setup.run.saved_step.value_or(0)),
+        paused_(setup.run.orders.pause()),
+        old_rates_(setup.run.orders.changes_beyond(setup.run.saved_step.value_or(0))) {
+    if (setup.run.orders.stop()) stop();
+  }
 
   ExitCode run() {
     const Ending ending = train();
@@ -51,7 +57,9 @@ class Worker {
   Ending train() {
     save();  // A branch's first state, after which it no longer needs its source.
     while (trainer_.step() < training::last_step(settings_.train) && !interruption_) {
-      take_step();
+      repeat_old_rates();
+      paused_ ? idle() : take_step();
+      while (!due_.empty()) carry_out_next();
       if (!interruption_ && (save_ordered_ || save_is_scheduled())) save();
     }
     save();
@@ -79,9 +87,11 @@ class Worker {
 
     const Clock::time_point now = Clock::now();
     outcome.record.step_ms = Milliseconds(now - std::exchange(last_step_end_, now)).count();
+    setup_.vitals.time_step(outcome.record.step_ms);
     outcome.record.save_wait_ms = std::exchange(save_wait_, {}).count();
     eval_loss_.reset();
-    if (trainer_.evaluation_is_due()) {
+    if (trainer_.evaluation_is_due() ||
+        std::ranges::count(due_, Order::Kind::kEvaluate, &Order::kind) > 0) {
       evaluate();
     } else if (interruption_ && interruption_->code == ExitCode::kPreempted &&
                trainer_.step() == training::last_step(settings_.train)) {
@@ -90,6 +100,19 @@ class Worker {
     outcome.record.eval_loss = eval_loss_;
     reports_.records.push_back(outcome.record);
     if (eval_loss_ || now - last_report_ >= kTimeBetweenReports) report();
+  }
+
+  void idle() {
+    if (state_is_held_) wait_until_state_is_free();
+    enter(Phase::kPaused);
+    std::this_thread::sleep_for(kTimeBetweenPolls);
+    heed(trainer_.poll(ballot()));
+    restart_step_clock();
+  }
+
+  void restart_step_clock() {
+    last_step_end_ = Clock::now();
+    save_wait_ = {};
   }
 
   void evaluate() {
@@ -115,16 +138,11 @@ class Worker {
 
   Ballot ballot() {
     while (self_->has_next_message()) self_->receive(handlers_);
-    Ballot ballot{.signalled = setup_.asked_to_leave ? 1 : 0};
-    if (!orders_.empty()) {
-      ballot.order_number = orders_.front().number;
-      ballot.order_kind = static_cast<std::int64_t>(orders_.front().kind);
-    }
-    return ballot;
+    return {.signalled = setup_.asked_to_leave ? 1 : 0, .orders = std::ssize(orders_)};
   }
 
   void heed(const Ballot& tally) {
-    if (tally.order_number != 0) obey(static_cast<Order::Kind>(tally.order_kind));
+    if (tally.orders > 0) share_orders(tally.orders);
     if (tally.signalled > 0) leave("left on a signal");
     if (tally.non_finite_state > 0) reject_state(trainer_.step());
     if (tally.bad_data == 0 || !state_is_finite_) return;
@@ -135,15 +153,87 @@ class Worker {
     }
   }
 
-  void obey(Order::Kind kind) {
-    if (!orders_.empty()) orders_.pop_front();
-    switch (kind) {
-      case Order::Kind::kSave:
+  void share_orders(std::int64_t count) {
+    const auto end = orders_.begin() + std::min(count, std::ssize(orders_));
+    const std::string shared = trainer_.model().communicator().broadcast(
+        messages::encode(messages::Orders(orders_.begin(), end)));
+    orders_.erase(orders_.begin(), end);
+    for (const Order& order : messages::decode<messages::Orders>(shared)) {
+      if (order.kind == Order::Kind::kSave) {
         save_ordered_ = true;
-        return;
-      case Order::Kind::kLeaveInTime:
-        return leave("left before run.time_limit");
+      } else if (order.kind == Order::Kind::kLeaveInTime) {
+        leave("left before run.time_limit");
+      } else if (order.kind == Order::Kind::kStop) {
+        stop();  // At once, to cut an evaluation short.
+      } else {
+        due_.push_back(order);
+      }
     }
+  }
+
+  // ---- A console's orders
+
+  void carry_out_next() {
+    messages::Obeyed obeyed{.order = std::move(due_.front())};
+    due_.pop_front();
+    carry_out(obeyed.order, obeyed);
+    tell_of(std::move(obeyed));
+  }
+
+  void carry_out(const Order& order, messages::Obeyed& obeyed) {
+    switch (order.kind) {
+      case Order::Kind::kSaveNow:
+        if (trainer_.step() == 0) {
+          obeyed.problem = "the run has not taken a step yet";
+          return;
+        }
+        offered_step_.reset();  // That save may have failed, or its checkpoint be gone.
+        save_ordered_ = true;
+        obeyed.save = save_count_ + 1;
+        return;
+      case Order::Kind::kPolicy:
+        return trainer_.amend(training::values_from_lines(order.text));
+      case Order::Kind::kRate:
+        old_rates_.clear();
+        return trainer_.amend(training::rescaled_rates(
+            settings_.optimizer,
+            std::get<double>(training::values_from_lines(order.text).at("optimizer.lr"))));
+      case Order::Kind::kEvaluate:
+        if (!eval_loss_ && !interruption_) evaluate();
+        if (paused_) restart_step_clock();
+        obeyed.eval_loss = eval_loss_;
+        if (!eval_loss_) obeyed.problem = "the job is ending, and cut the evaluation short";
+        return;
+      case Order::Kind::kDump:
+        forensics_.order_dump(order.text);
+        if (interruption_ || trainer_.step() >= training::last_step(settings_.train)) {
+          obeyed.problem = "the job will take no further step";
+        }
+        return;
+      default:
+        paused_ = order.kind == Order::Kind::kPause;
+    }
+  }
+
+  /// Each at the step at which it first took effect, so that the run ends on the same bits.
+  void repeat_old_rates() {
+    while (!old_rates_.empty() && old_rates_.begin()->first <= trainer_.step()) {
+      trainer_.amend(old_rates_.extract(old_rates_.begin()).mapped());
+      tell_of({.order = {.kind = Order::Kind::kRate}});
+    }
+  }
+
+  void tell_of(messages::Obeyed obeyed) {
+    obeyed.step = trainer_.step();
+    obeyed.settings = settings_;
+    report();
+    tell_coordinator(std::move(obeyed));
+  }
+
+  /// Outranks a signal, whose exit code would have the job queued again.
+  void stop() {
+    if (interruption_ && interruption_->code != ExitCode::kPreempted) return;
+    interruption_ = {ExitCode::kSuccess, "stopped by the console"};
   }
 
   void leave(const std::string& reason) {
@@ -251,10 +341,16 @@ class Worker {
   bool state_is_finite_ = true;
   bool save_ordered_ = false;
   bool state_is_held_ = false;
-  std::int64_t offered_step_;
+  std::optional<std::int64_t> offered_step_;
   messages::SaveNumber save_count_ = 0;
+  bool paused_;
+  /// The rates that were ordered in a job which died before it had saved their steps.
+  std::map<std::int64_t, training::Values> old_rates_;
+  /// A console's orders, until the step ends.
+  std::deque<Order> due_;
 
-  std::deque<Order> orders_;
+  /// On rank 0, until they are shared.
+  messages::Orders orders_;
   std::map<messages::SaveNumber, std::shared_ptr<checkpoint::SaveProgress>> saves_;
   std::optional<ExitCode> dismissal_;
   messages::StepReports reports_;

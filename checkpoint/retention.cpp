@@ -7,8 +7,14 @@
 #include <utility>
 
 namespace troupe::checkpoint {
-
 namespace {
+
+std::vector<SavedStep> unpinned_newest_first(std::span<const SavedStep> saved) {
+  std::vector<SavedStep> unpinned(saved.begin(), saved.end());
+  std::erase_if(unpinned, [](const SavedStep& item) { return item.pinned; });
+  std::ranges::sort(unpinned, std::greater(), &SavedStep::step);
+  return unpinned;
+}
 
 bool is_ranked(const SavedStep& item) { return item.eval_loss && std::isfinite(*item.eval_loss); }
 
@@ -47,20 +53,33 @@ std::vector<std::int64_t> best_of_each_evaluation(std::span<const SavedStep> sav
   return best;
 }
 
-RetentionPlan plan_retention(std::span<const SavedStep> saved, const RetentionPolicy& policy) {
-  std::vector<SavedStep> unpinned(saved.begin(), saved.end());
-  std::erase_if(unpinned, [](const SavedStep& item) { return item.pinned; });
-  std::ranges::sort(unpinned, std::greater(), &SavedStep::step);
+std::map<std::int64_t, std::vector<std::string_view>> reasons_to_keep(
+    std::span<const SavedStep> saved, const RetentionPolicy& policy) {
+  const std::vector<SavedStep> unpinned = unpinned_newest_first(saved);
   const std::vector<std::int64_t> best = best_of_each_evaluation(unpinned, policy.keep_best);
 
-  RetentionPlan plan;
+  std::map<std::int64_t, std::vector<std::string_view>> reasons;
+  for (const SavedStep& item : saved) {
+    if (item.pinned) reasons[item.step] = {"pinned"};
+  }
   std::int64_t newer = 0;
-  std::int64_t data_states = 0;
   for (const SavedStep& item : unpinned) {
-    const bool kept = policy.keep <= 0 || newer++ < policy.keep ||
-                      std::ranges::count(best, item.step) != 0 ||
-                      (policy.keep_every > 0 && item.step % policy.keep_every == 0);
-    if (!kept) {
+    std::vector<std::string_view>& rules = reasons[item.step];
+    if (policy.keep <= 0 || newer++ < policy.keep) rules.emplace_back("keep");
+    if (std::ranges::count(best, item.step) != 0) rules.emplace_back("keep_best");
+    if (policy.keep_every > 0 && item.step % policy.keep_every == 0) {
+      rules.emplace_back("keep_every");
+    }
+  }
+  return reasons;
+}
+
+RetentionPlan plan_retention(std::span<const SavedStep> saved, const RetentionPolicy& policy) {
+  const auto reasons = reasons_to_keep(saved, policy);
+  RetentionPlan plan;
+  std::int64_t data_states = 0;
+  for (const SavedStep& item : unpinned_newest_first(saved)) {
+    if (reasons.at(item.step).empty()) {
       plan.remove.push_back(item.step);
     } else if (item.has_data_state && policy.keep_dataset > 0 &&
                ++data_states > policy.keep_dataset) {

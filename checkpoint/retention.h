@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace troupe::checkpoint {
@@ -34,6 +36,10 @@ struct RetentionPlan {
   std::vector<std::int64_t> remove;
   std::vector<std::int64_t> remove_data_state;
 };
+
+/// By step: "pinned", or else the rules that keep it, by their names in the policy.
+std::map<std::int64_t, std::vector<std::string_view>> reasons_to_keep(
+    std::span<const SavedStep> saved, const RetentionPolicy& policy);
 
 /// Never touches the newest step.
 RetentionPlan plan_retention(std::span<const SavedStep> saved, const RetentionPolicy& policy);

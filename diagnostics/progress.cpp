@@ -16,7 +16,8 @@ constexpr double kSecondsBetweenLinesOnTerminal = 60;
 
 void Progress::add(std::span<const StepRecord> records) {
   for (const StepRecord& record : records) {
-    learn_pace(record);
+    pace_.add(record.step_ms / 1000);
+    seconds_since_line_ += record.step_ms / 1000;
     if (!deserves_line(record)) continue;
     log_.info(describe(record));
     seconds_since_line_ = 0;
@@ -25,23 +26,21 @@ void Progress::add(std::span<const StepRecord> records) {
   log_.status(records.back().step < last_step_ ? describe(records.back()) : "");
 }
 
-void Progress::learn_pace(const StepRecord& record) {
-  const double seconds = record.step_ms / 1000;
+void Pace::add(double seconds) {
   // The first step also builds kernels and touches memory, so the second forgets it.
   const double kept = ++steps_seen_ <= 2 ? 0 : std::exp(-seconds / kPaceMemorySeconds);
   recent_steps_ = recent_steps_ * kept + 1;
   recent_seconds_ = recent_seconds_ * kept + seconds;
-  seconds_since_line_ += seconds;
 }
 
 bool Progress::deserves_line(const StepRecord& record) const {
   const double gap = log_.shows_status() ? kSecondsBetweenLinesOnTerminal : kSecondsBetweenLines;
-  return steps_seen_ == 1 || record.step == last_step_ || record.eval_loss ||
+  return pace_.steps_seen() == 1 || record.step == last_step_ || record.eval_loss ||
          seconds_since_line_ >= gap;
 }
 
 std::string Progress::describe(const StepRecord& record) const {
-  const double step_seconds = recent_seconds_ / recent_steps_;
+  const double step_seconds = pace_.step_seconds();
   std::string text = fmt::format("step {}/{}  loss {:.4f}", record.step, total_steps_, record.loss);
   if (record.eval_loss) text += fmt::format("  eval loss {:.4f}", *record.eval_loss);
   text +=

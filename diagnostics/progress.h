@@ -9,6 +9,20 @@
 
 namespace troupe::diagnostics {
 
+/// The length of a step, averaged so that older steps fade.
+class Pace {
+ public:
+  void add(double seconds);
+  [[nodiscard]] std::int64_t steps_seen() const { return steps_seen_; }
+  /// Needs a step.
+  [[nodiscard]] double step_seconds() const { return recent_seconds_ / recent_steps_; }
+
+ private:
+  std::int64_t steps_seen_ = 0;
+  double recent_steps_ = 0;
+  double recent_seconds_ = 0;
+};
+
 /// Shows loss, speed and time left: as a status on a terminal, and as a plain line now and then.
 class Progress {
  public:
@@ -19,17 +33,13 @@ class Progress {
   void add(std::span<const StepRecord> records);
 
  private:
-  void learn_pace(const StepRecord& record);
   [[nodiscard]] bool deserves_line(const StepRecord& record) const;
   [[nodiscard]] std::string describe(const StepRecord& record) const;
 
   Log& log_;
   std::int64_t last_step_;
   std::int64_t total_steps_;
-  std::int64_t steps_seen_ = 0;
-  /// Sums in which older steps fade.
-  double recent_steps_ = 0;
-  double recent_seconds_ = 0;
+  Pace pace_;
   double seconds_since_line_ = 0;
 };
 

@@ -2,12 +2,19 @@ find_package(CLI11 REQUIRED)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
 add_executable(troupe
   ckpt.cpp
   ckpt_read.cpp
   ckpt_write.cpp
   command_line.cpp
+  console.cpp
+  console_commands.cpp
+  console_prompt.cpp
+  console_session.cpp
+  console_status.cpp
   doctor.cpp
   doctor_checks.cpp
   dumps.cpp
@@ -20,7 +27,8 @@ add_executable(troupe
   report.cpp
   signals.cpp
   train.cpp)
-target_link_libraries(troupe PRIVATE troupe_actors CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json)
+target_link_libraries(troupe PRIVATE troupe_actors CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json
+  PkgConfig::LIBEDIT)
 set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Arguments are parsed once, and the optimizer would double the time that CLI11 takes to build.
 set_source_files_properties(command_line.cpp PROPERTIES
@@ -28,3 +36,5 @@ set_source_files_properties(command_line.cpp PROPERTIES
 # These only put reports together, and nlohmann's templates are slow to optimize.
 set_source_files_properties(ckpt_read.cpp ckpt_write.cpp dumps.cpp report.cpp PROPERTIES
   COMPILE_OPTIONS -Og)
+set_source_files_properties(console.cpp console_commands.cpp console_status.cpp PROPERTIES
+  COMPILE_OPTIONS -O0)

@@ -33,12 +33,6 @@ FileSystem& disk() { return local_file_system(); }
 
 ck::BundleReader open(const std::string& name) { return {disk(), ck::locate(disk(), name).prefix}; }
 
-std::string size_text(std::int64_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  if (size >= 1e9) return fmt::format("{:.2f} GB", size / 1e9);
-  return size >= 1e6 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.1f} kB", size / 1e3);
-}
-
 std::string form_of(const ck::Entry& entry) {
   return fmt::format("{} {}", name_of(entry.dtype), to_string(entry.shape));
 }
@@ -270,6 +264,8 @@ Report diff(const std::string& first_name, const std::string& second_name) {
 }
 
 }  // namespace
+
+Report list_checkpoints(const std::string& run) { return list(run); }
 
 void add_ckpt_readers(Command& ckpt) {
   const auto given = std::make_shared<Arguments>();

@@ -157,6 +157,14 @@ Report average(const Arguments& arguments) {
 
 }  // namespace
 
+Report pin_checkpoint(const std::string& name, const std::string& text) {
+  return pin({.target = name, .text = text});
+}
+
+Report unpin_checkpoint(const std::string& name) { return unpin({.target = name}); }
+
+Report remove_checkpoint(const std::string& name) { return remove(Arguments{.target = name}); }
+
 void add_ckpt_writers(Command& ckpt) {
   const auto given = std::make_shared<Arguments>();
   reports(ckpt.subcommand("merge", "Join bundles into one without copying, and remove them.")

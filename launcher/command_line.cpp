@@ -66,6 +66,13 @@ void Command::action(Action action) {
   app_->callback([chosen = chosen_, action = std::move(action)] { *chosen = action; });
 }
 
+void Command::action_without_subcommand(Action action) {
+  app_->require_subcommand(0, 1);
+  app_->callback([app = app_, chosen = chosen_, action = std::move(action)] {
+    if (app->get_subcommands().empty()) *chosen = action;
+  });
+}
+
 ExitCode run_command_line(int argc, const char* const* argv,
                           const std::function<void(Command&)>& declare) {
   CLI::App app("Trains transformers across MPI ranks, on GPUs or CPUs.", "troupe");

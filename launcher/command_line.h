@@ -40,6 +40,8 @@ class Command {
   Command& footer(std::function<std::string()> text);
   /// What to do once the arguments are stored.
   void action(Action action);
+  /// Call it after `subcommand`, to make them optional: what to do if none is named.
+  void action_without_subcommand(Action action);
 
  private:
   CLI::App* app_;

@@ -6,6 +6,7 @@
 namespace troupe::launcher {
 
 void add_train_command(Command& program);
+void add_console_command(Command& program);
 void add_eval_command(Command& program);
 void add_ckpt_command(Command& program);
 void add_dumps_command(Command& program);

@@ -10,6 +10,7 @@ namespace {
 
 void add_commands(Command& program) {
   add_train_command(program);
+  add_console_command(program);
   add_eval_command(program);
   add_ckpt_command(program);
   add_dumps_command(program);

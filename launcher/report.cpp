@@ -32,17 +32,18 @@ std::string element_text(const HostTensor& tensor, std::int64_t index, bool as_j
 void reports(Command& command, std::function<Report()> make) {
   const auto as_json = std::make_shared<bool>(false);
   command.flag("--json", as_json.get(), "Print one JSON object");
-  command.action([as_json, make = std::move(make)] {
-    const Report report = make();
-    if (*as_json) {
-      print_json(report.json);
-    } else {
-      for (const std::string& line : report.lines) fmt::print("{}\n", printable(line));
-    }
-    flush_output();
-    if (!report.error.empty()) diagnostics::log().error(report.error);
-    return report.code;
-  });
+  command.action([as_json, make = std::move(make)] { return print_report(make(), *as_json); });
+}
+
+ExitCode print_report(const Report& report, bool as_json) {
+  if (as_json) {
+    print_json(report.json);
+  } else {
+    for (const std::string& line : report.lines) fmt::print("{}\n", printable(line));
+  }
+  flush_output();
+  if (!report.error.empty()) diagnostics::log().error(report.error);
+  return report.code;
 }
 
 void print_json(const Json& json) {
@@ -56,6 +57,12 @@ void flush_output() {
 Json json_number(double value) {
   if (std::isfinite(value)) return value;
   return std::isnan(value) ? "nan" : fmt::format("{}", value);
+}
+
+std::string size_text(std::int64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (size >= 1e9) return fmt::format("{:.2f} GB", size / 1e9);
+  return size >= 1e6 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.1f} kB", size / 1e3);
 }
 
 void add_tensor_flags(Command& command, TensorForm& form) {

@@ -25,6 +25,8 @@ struct Report {
 /// Completes a command: gives it --json, and prints what `make` returns.
 void reports(Command& command, std::function<Report()> make);
 
+/// Returns its code.
+ExitCode print_report(const Report& report, bool as_json);
 void print_json(const Json& json);
 
 /// Throws IoError if what was printed cannot be written, as to a full disk.
@@ -32,6 +34,9 @@ void flush_output();
 
 /// JSON has no numbers that are not finite, so those become "nan", "inf" and "-inf".
 Json json_number(double value);
+
+/// As in "12.5 MB".
+std::string size_text(std::int64_t bytes);
 
 /// With neither, a tensor is printed as rows of text.
 struct TensorForm {

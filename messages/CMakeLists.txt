@@ -8,3 +8,5 @@ troupe_library(messages
   PUBLIC troupe_core ${CAF_CORE_LIBRARY}
   PRIVATE cereal::cereal)
 target_include_directories(troupe_messages SYSTEM PUBLIC ${CAF_INCLUDE_DIR})
+# A few messages a second are not worth the time that optimizing Cereal takes.
+target_compile_options(troupe_messages PRIVATE -O0)

@@ -17,9 +17,14 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Discard)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Disconnected)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Dismissal)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Ending)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::FromConsole)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::FromPeer)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::LeftOrders)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Notice)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Obeyed)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Order)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Record)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Recorded)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::SaveAgain)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::SaveRequest)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::SaveTimed)
@@ -67,9 +72,10 @@ using UplinkActor = caf::typed_actor<
 /// Decides when to save and when to leave, and watches the ranks. It never waits for anything.
 using CoordinatorActor = caf::typed_actor<
     // From the link.
-    caf::reacts_to<FromPeer>, caf::reacts_to<Disconnected>,
+    caf::reacts_to<FromPeer>, caf::reacts_to<Disconnected>, caf::reacts_to<FromConsole>,
     // From rank 0's Worker, which speaks for all. A step's report precedes the request to save it.
     caf::reacts_to<StepReports>, caf::reacts_to<SaveRequest>, caf::reacts_to<Ending>,
+    caf::reacts_to<Obeyed>,
     // From itself and from its owner.
     caf::reacts_to<Tick>, caf::reacts_to<Stop>>;
 
@@ -79,6 +85,10 @@ using JanitorActor = caf::typed_actor<
     caf::reacts_to<StepReports>, caf::reacts_to<SaveTimed>,
     // Syncs the metrics, commits, answers, and then applies retention.
     caf::replies_to<Commit>::with<CommitResult>,
+    // Adds to the journal. A new policy is applied before the answer.
+    caf::replies_to<Record>::with<Recorded>,
+    // Looks in the journal.
+    caf::replies_to<Tick>::with<LeftOrders>,
     // Frees the space of a save that will not be committed.
     caf::reacts_to<Discard>, caf::reacts_to<Stop>>;
 

@@ -10,7 +10,9 @@
 #include "checkpoint/metadata.h"
 #include "checkpoint/shard.h"
 #include "diagnostics/step_record.h"
+#include "messages/console.h"
 #include "messages/wire.h"
+#include "training/journal.h"
 
 namespace troupe::diagnostics {
 struct Dump;
@@ -18,14 +20,39 @@ struct Dump;
 
 namespace troupe::messages {
 
-/// Something that all ranks must do at the same step. It enters at rank 0's Worker and reaches the
-/// others in a ballot.
-struct Order {
-  enum class Kind : std::uint8_t { kSave, kLeaveInTime };
+/// All Workers have carried out a console's order.
+struct Obeyed {
+  Order order;
+  /// The last step taken.
+  std::int64_t step = 0;
+  /// As the order leaves them.
+  training::Settings settings;
+  /// Why they could not, if they could not.
+  std::string problem;
+  std::optional<double> eval_loss;
+  /// The save that they are about to request for it.
+  std::optional<SaveNumber> save;
+};
 
-  /// Rises from 1.
-  std::int64_t number = 0;
-  Kind kind = Kind::kSave;
+struct Record {
+  training::JournalEntry entry;
+};
+
+struct Recorded {
+  /// Empty if the entry is durable.
+  std::string problem;
+  /// By a new policy.
+  checkpoint::RetentionPlan removed;
+};
+
+/// What consoles have left in the journal since the Janitor was last asked.
+struct LeftOrders {
+  std::vector<training::JournalEntry> entries;
+};
+
+struct FromConsole {
+  std::uint64_t peer = 0;
+  ConsoleRequest request;
 };
 
 /// Steps are reported a few at a time, as waking other threads takes a core from the Worker.
@@ -60,6 +87,8 @@ struct Commit {
   /// By rank.
   std::vector<checkpoint::ShardReceipt> receipts;
   checkpoint::Metadata metadata;
+  /// The text of a pin to set before retention can look.
+  std::optional<std::string> pin;
 };
 
 struct CommitResult {

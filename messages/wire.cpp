@@ -1,11 +1,14 @@
 #include "messages/wire.h"
 
 #include <cereal/archives/portable_binary.hpp>
+#include <cereal/types/optional.hpp>
 #include <cereal/types/string.hpp>
 #include <cereal/types/variant.hpp>
+#include <cereal/types/vector.hpp>
 #include <sstream>
 
 #include "core/error.h"
+#include "messages/console.h"
 
 namespace troupe::messages {
 namespace {
@@ -49,7 +52,7 @@ namespace troupe::messages {
 
 template <class Archive>
 void serialize(Archive& archive, Heartbeat& beat) {
-  archive(beat.rank, beat.phase, beat.step, beat.save_progress);
+  archive(beat.rank, beat.phase, beat.step, beat.save_progress, beat.step_ms, beat.peak_bytes);
 }
 
 template <class Archive>
@@ -78,6 +81,38 @@ void serialize(Archive& archive, Dismissal& dismissal) {
   archive(dismissal.code);
 }
 
+template <class Archive>
+void serialize(Archive& archive, Order& order) {
+  archive(order.number, order.kind, order.text);
+}
+
+template <class Archive>
+void serialize(Archive& /*archive*/, StatusRequest& /*request*/) {}
+
+template <class Archive>
+void serialize(Archive& archive, CheckpointRemoved& removed) {
+  archive(removed.step, removed.newest_left);
+}
+
+template <class Archive>
+void serialize(Archive& archive, RankStatus& rank) {
+  archive(rank.host, rank.device, rank.latest);
+}
+
+template <class Archive>
+void serialize(Archive& archive, Status& status) {
+  archive(status.state, status.step, status.loss, status.eval_loss, status.step_seconds,
+          status.tokens_per_s, status.saved_step, status.saving_step, status.saving_seconds,
+          status.settings, status.ranks, status.curve.first_step, status.curve.stride,
+          status.curve.points);
+}
+
+template <class Archive>
+void serialize(Archive& archive, Answer& answer) {
+  archive(answer.outcome, answer.problem, answer.step, answer.eval_loss, answer.removed,
+          answer.removed_data_state);
+}
+
 std::string_view describe(Phase phase) {
   switch (phase) {
     case Phase::kTraining:
@@ -88,6 +123,8 @@ std::string_view describe(Phase phase) {
       return "waiting for a save";
     case Phase::kFinishing:
       return "finishing";
+    case Phase::kPaused:
+      return "paused";
   }
   return "in an unknown phase";
 }
@@ -118,6 +155,12 @@ Message decode(const std::string& frame) {
 
 template std::string encode(const ToCoordinator&);
 template std::string encode(const ToRank&);
+template std::string encode(const Orders&);
+template std::string encode(const ConsoleRequest&);
+template std::string encode(const ConsoleReply&);
+template Orders decode(const std::string&);
+template ConsoleRequest decode(const std::string&);
+template ConsoleReply decode(const std::string&);
 template ToCoordinator decode(const std::string&);
 template ToRank decode(const std::string&);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "checkpoint/save_attempt.h"
 #include "core/exit_code.h"
@@ -14,10 +15,37 @@ namespace troupe::messages {
 /// Counts a job's saves from 1. Every rank makes the same saves, so each counts for itself.
 using SaveNumber = std::int64_t;
 
-enum class Phase : std::uint8_t { kTraining, kEvaluating, kWaitingForSave, kFinishing };
+enum class Phase : std::uint8_t { kTraining, kEvaluating, kWaitingForSave, kFinishing, kPaused };
 
 /// As in "waiting for a save".
 std::string_view describe(Phase phase);
+
+/// Something that all ranks must do at the same step. It enters at rank 0's Worker, which passes it
+/// on when a ballot has told the others to listen.
+struct Order {
+  enum class Kind : std::uint8_t {
+    // The coordinator's own.
+    kSave,
+    kLeaveInTime,
+    // A console's.
+    kSaveNow,
+    kPolicy,
+    kRate,
+    kEvaluate,
+    kDump,
+    kPause,
+    kResume,
+    kStop,
+  };
+
+  /// Rises from 1. The coordinator gives it.
+  std::int64_t number = 0;
+  Kind kind = Kind::kSave;
+  /// A save's pin, a dump's patterns, or settings as training::to_lines writes them.
+  std::string text;
+};
+
+using Orders = std::vector<Order>;
 
 // ---- From a rank
 
@@ -29,6 +57,10 @@ struct Heartbeat {
   std::int64_t step = 0;
   /// Grows for as long as the rank's part of a save advances.
   std::int64_t save_progress = 0;
+  /// Of that last step.
+  double step_ms = 0;
+  /// The most host memory that the process has held.
+  std::int64_t peak_bytes = 0;
 
   bool operator==(const Heartbeat&) const = default;
 };
@@ -78,7 +110,7 @@ struct Dismissal {
 
 using ToRank = std::variant<Pulse, WriteShard, AbandonSave, SaveAgain, Dismissal>;
 
-/// `Message` is ToCoordinator or ToRank.
+/// `Message` is ToCoordinator, ToRank, Orders, ConsoleRequest or ConsoleReply.
 template <class Message>
 std::string encode(const Message& message);
 

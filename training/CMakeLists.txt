@@ -19,6 +19,7 @@ troupe_library(training
     evaluation.cpp
     forensics.cpp
     forensics_recorder.cpp
+    journal.cpp
     local_model.cpp
     origins.cpp
     run.cpp

@@ -17,19 +17,18 @@ struct Ballot {
   std::int64_t non_finite_state = 0;
   /// A save still needs the rank's state as it is.
   std::int64_t state_held = 0;
-  /// Rank 0 alone fills these in, from the coordinator's oldest order. Number 0 is no order.
-  std::int64_t order_number = 0;
-  std::int64_t order_kind = 0;
+  /// Rank 0 alone fills this in: how many of the coordinator's orders it has to pass on.
+  std::int64_t orders = 0;
 
   [[nodiscard]] compute::Votes to_votes() const {
     const auto vote = [](std::int64_t count) { return static_cast<double>(count); };
-    return {vote(signalled),  vote(bad_data),     vote(non_finite_state),
-            vote(state_held), vote(order_number), vote(order_kind)};
+    return {vote(signalled), vote(bad_data), vote(non_finite_state), vote(state_held),
+            vote(orders)};
   }
 
   static Ballot from_votes(const compute::Votes& votes) {
     const auto count = [&](std::size_t index) { return static_cast<std::int64_t>(votes[index]); };
-    return {count(0), count(1), count(2), count(3), count(4), count(5)};
+    return {count(0), count(1), count(2), count(3), count(4)};
   }
 };
 

@@ -12,6 +12,7 @@
 #include "checkpoint/names.h"
 #include "diagnostics/log.h"
 #include "training/origins.h"
+#include "training/settings_toml.h"
 #include "training/together.h"
 
 namespace troupe::training {
@@ -49,13 +50,33 @@ std::vector<std::int64_t> take_folder(Run& run, compute::Communicator& communica
   return steps;
 }
 
-Beginning resume_newest_whole(const Launch& launch, std::vector<std::int64_t> steps,
-                              Damage& damage) {
+/// Returns lines that announce the orders which this launch overrules.
+std::vector<std::string> read_orders(Run& run, compute::Communicator& communicator,
+                                     const SettingsRequest& request) {
+  run.orders = StandingOrders(parse_journal(from_first_rank(
+      communicator, [&] { return read_journal(run.fs, request.given().run.dir); })));
+  std::vector<std::string> notes = run.orders.launch_with(request.given_values());
+  for (std::string& note : notes) note += " has a new value, which replaces the console's";
+  return notes;
+}
+
+void describe_orders(const Run& run, std::vector<std::string>& notes) {
+  for (const auto& [name, value] : run.orders.values_after(run.trainer->step())) {
+    notes.push_back(fmt::format("kept from the console: {} = {}", name, to_toml(value)));
+  }
+  if (run.orders.pause() && !run.orders.stop()) {
+    notes.emplace_back("the console has paused this run, and its `resume` goes on");
+  }
+}
+
+Beginning resume_newest_whole(const Launch& launch, const StandingOrders& orders,
+                              std::vector<std::int64_t> steps, Damage& damage) {
   const Path dir = launch.request.given().run.dir;
   for (; !steps.empty(); steps.pop_back()) {
     const Path folder = checkpoint::checkpoint_folder(dir, steps.back());
     try {
-      return resume_from(launch, folder);
+      const SettingsRequest steered = launch.request.with(orders.values_after(steps.back()));
+      return resume_from({launch.fs, launch.communicator, launch.backend, steered}, folder);
     } catch (const JobError& error) {
       if (error.cause() != JobError::Cause::kDamage) throw;
       log().warning(fmt::format("{} is damaged: {}", folder.string(), error.what()));
@@ -118,10 +139,13 @@ void open_events(Run& run) {
   run.events = std::make_unique<diagnostics::EventFile>(run.fs, file);
 }
 
-void prepare_folder(Run& run, const Damage& damage) {
+void prepare_folder(Run& run, const SettingsRequest& request, const Damage& damage) {
   const std::string attempt = new_attempt_stem(run.fs, run.trainer->settings().run.dir);
   log().copy_to(run.fs.open_to_append(attempt + ".log"));
   for (const auto& [step, problem] : damage) run.folder->set_aside(step, problem);
+  add_to_journal(
+      run.fs, request.given().run.dir,
+      launch_entry(request.given_values(), run.trainer->settings(), run.trainer->step()));
   publish_settings(run, attempt);
   open_metrics(run, attempt);
   open_events(run);
@@ -181,27 +205,33 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
   const bool folder_exists = !from_first_rank(communicator, look).empty();
   std::vector<std::int64_t> steps;
   if (folder_exists) steps = take_folder(run, communicator, given);
+  std::vector<std::string> notes = read_orders(run, communicator, request);
 
   run.backend = open_backend(communicator, given);
   const Launch launch{fs, communicator, *run.backend, request};
   Beginning beginning;
-  if (steps.empty()) beginning = begin_anew(launch);
+  if (steps.empty()) {
+    const SettingsRequest steered = request.with(run.orders.values_after(0));
+    beginning = begin_anew({fs, communicator, *run.backend, steered});
+  }
   if (!folder_exists) steps = take_folder(run, communicator, given);
 
   Damage damage;
   if (!steps.empty()) {
-    beginning = resume_newest_whole(launch, steps, damage);
+    beginning = resume_newest_whole(launch, run.orders, steps, damage);
     run.saved_step = beginning.trainer->step();
   }
   run.trainer = std::move(beginning.trainer);
   run.eval_loss = beginning.eval_loss;
-  announce(*run.trainer, beginning.notes);
+  notes.insert(notes.begin(), beginning.notes.begin(), beginning.notes.end());
+  describe_orders(run, notes);
+  announce(*run.trainer, notes);
 
   if (run.saved_step && !run.eval_loss && run.trainer->evaluation_is_due()) {
     make_up_evaluation(run, began);
   }
   together(communicator, [&] {
-    if (run.folder) prepare_folder(run, damage);
+    if (run.folder) prepare_folder(run, request, damage);
   });
   check_folder_is_shared(run, communicator);
   return run;

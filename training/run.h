@@ -8,6 +8,7 @@
 #include "checkpoint/run_folder.h"
 #include "diagnostics/metrics_file.h"
 #include "diagnostics/tensorboard.h"
+#include "training/journal.h"
 #include "training/trainer.h"
 
 namespace troupe::training {
@@ -26,6 +27,8 @@ struct Run {
   std::optional<std::int64_t> saved_step;
   /// Of the state that the job starts with, if known.
   std::optional<double> eval_loss;
+  /// The console's, as of the launch. Those that are due are in the trainer's settings.
+  StandingOrders orders;
 };
 
 /// Takes the run's folder, restores its newest whole checkpoint or else begins anew, and brings

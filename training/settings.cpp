@@ -9,6 +9,14 @@
 
 namespace troupe::training {
 
+void assign(Settings& settings, const Values& values) {
+  for (const auto& [name, value] : values) find_setting(name).field.set(settings, value);
+}
+
+bool has_held_out_data(const Settings& settings) {
+  return !settings.data.eval.empty() || settings.data.eval_fraction > 0;
+}
+
 compute::ModelConfig model_config(const Settings& settings) {
   const ModelSettings& model = settings.model;
   return {.name = model.name,
@@ -70,7 +78,7 @@ Settings from_toml(std::string_view text, const std::string& source) {
   const Assignments read = read_toml(text, source);
   refuse_if_any(read.problems);
   Settings settings;
-  for (const auto& [name, value] : read.values) find_setting(name).field.set(settings, value);
+  assign(settings, read.values);
   return settings;
 }
 

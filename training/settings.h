@@ -11,6 +11,7 @@
 #include "compute/learner.h"
 #include "compute/models/model_config.h"
 #include "compute/optim/schedule.h"
+#include "training/settings_value.h"
 
 namespace troupe::training {
 
@@ -144,6 +145,9 @@ struct Settings {
 
   bool operator==(const Settings&) const = default;
 };
+
+void assign(Settings& settings, const Values& values);
+bool has_held_out_data(const Settings& settings);
 
 compute::ModelConfig model_config(const Settings& settings);
 compute::Schedule schedule(const Settings& settings);

@@ -116,4 +116,17 @@ SettingsRequest::SettingsRequest(FileSystem& fs, const std::vector<std::string>&
   refuse_if_any(problems);
 }
 
+Values SettingsRequest::given_values() const {
+  Values values;
+  for (const std::string& name : given_names_) values[name] = find_setting(name).field.get(given_);
+  return values;
+}
+
+SettingsRequest SettingsRequest::with(const Values& values) const {
+  SettingsRequest request = *this;
+  assign(request.given_, values);
+  for (const auto& [name, value] : values) request.given_names_.insert(name);
+  return request;
+}
+
 }  // namespace troupe::training

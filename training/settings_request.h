@@ -48,6 +48,11 @@ class SettingsRequest {
   /// to open the device and find the origin; take the rest from `resolve`.
   [[nodiscard]] const Settings& given() const { return given_; }
 
+  /// Only those that were given.
+  [[nodiscard]] Values given_values() const;
+  /// The request as if it had also given `values`, last.
+  [[nodiscard]] SettingsRequest with(const Values& values) const;
+
   /// Fills in the rest and opens the data. Changes nothing on disk, and gives the same answer on
   /// every rank. Throws InputError for settings that cannot work together and for bad data files.
   [[nodiscard]] Experiment resolve(FileSystem& fs, const Origin& origin = {}) const;

@@ -1,7 +1,6 @@
 // Settings as TOML. This is the one place that includes the TOML library.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,7 +12,7 @@ namespace troupe::training {
 
 /// Values by the name of their setting, and what was wrong with the others.
 struct Assignments {
-  std::map<std::string, Value, std::less<>> values;
+  Values values;
   std::vector<std::string> problems;
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -11,6 +12,8 @@
 namespace troupe::training {
 
 using Value = std::variant<bool, std::int64_t, double, std::string, std::vector<std::string>>;
+/// By the name of their setting.
+using Values = std::map<std::string, Value, std::less<>>;
 
 /// The values that a setting takes.
 struct Domain {

@@ -29,6 +29,11 @@ checkpoint::Metadata Trainer::metadata(std::optional<double> eval_loss) const {
           .eval_examples = eval_loss ? examples_evaluated(*dataset().eval(), settings().train) : 0};
 }
 
+void Trainer::amend(const Values& values) {
+  assign(experiment_.settings, values);
+  schedule_ = schedule(settings());
+}
+
 void Trainer::forward_backward() {
   const std::span<const Batch> batches = reader_.micro_batches();
   for (const Batch& batch : batches) {

@@ -42,6 +42,9 @@ class Trainer {
   [[nodiscard]] bool state_is_finite() const { return state_is_finite_; }
   [[nodiscard]] checkpoint::Metadata metadata(std::optional<double> eval_loss) const;
 
+  /// Between steps: changes the learning rate or the checkpoint policy.
+  void amend(const Values& values);
+
   /// Also reads the batch after this one, while the device is busy.
   void forward_backward();
   /// `ballot` rides on the step's all-reduce.

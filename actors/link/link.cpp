@@ -266,6 +266,7 @@ class Link::Hub {
     };
     connection->begin([=](const std::string& /*problem*/) { make_room(); });
     connection->shake_hands(asio::ssl::stream_base::server, [=, this] {
+      if (peers_.size() >= limits_.peers) return connection->end("there are too many peers");
       admit(connection);
       make_room();
     });

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <string>
 #include <vector>
@@ -23,6 +24,8 @@ struct LinkLimits {
   /// Further callers wait in the kernel's queue.
   int open_handshakes = 64;
   std::chrono::milliseconds handshake_time = std::chrono::seconds(10);
+  /// Further callers are dropped after their handshake, with no event.
+  std::size_t peers = std::numeric_limits<std::size_t>::max();
 };
 
 /// Called on the link's thread, and only for peers that have proved that they know the key.

@@ -19,3 +19,8 @@ troupe_test(end_to_end
 troupe_test(dumps_end_to_end
   SOURCES dumps_test.cpp LIBRARIES troupe_test_process nlohmann_json::nlohmann_json)
 target_compile_definitions(dumps_end_to_end_test PRIVATE TROUPE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
+
+find_package(OpenSSL 3 REQUIRED)
+troupe_test(console
+  SOURCES console_clients_test.cpp console_test.cpp
+  LIBRARIES troupe_actors troupe_test_process nlohmann_json::nlohmann_json OpenSSL::SSL)

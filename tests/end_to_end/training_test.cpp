@@ -31,7 +31,7 @@ TEST(Training, LearnsOnTwoRanksAndLeavesTheDocumentedFolder) {
 
   EXPECT_THAT(listing(run.dir()),
               ElementsAre("checkpoint", "checkpoint_300", "config.toml",
-                          StartsWith("events.out.tfevents."), "logs", "metrics.jsonl"));
+                          StartsWith("events.out.tfevents."), "journal", "logs", "metrics.jsonl"));
   EXPECT_THAT(listing(run.checkpoint(300)),
               ElementsAre("ckpt.data-00000-of-00002", "ckpt.data-00001-of-00002", "ckpt.index",
                           "config.toml", "manifest", "train_ds-00000-of-00001"));
