@@ -212,7 +212,8 @@ TEST(Kills, AtRandomMomentsLeaveTheSameBitsAsNone) {
     ASSERT_TRUE(job.running()) << job.wait();
     if (random() % 2 == 0) {
       kill(rank, SIGKILL);
-      job.wait();
+      // mpirun can deadlock when a rank dies inside MPI_Init.
+      if (!early) job.wait();
     }
     job.kill_all();
 
