@@ -5,7 +5,8 @@ Run it from the root: python -m benchmarks.console_cost
 One job trains while a `watch` console comes and goes, so that a machine's drift hits both sides
 alike. A round is a spell without it, two with it and one without. A spell's speed is its steps over
 their total time, as a median would hide the few steps that a console disturbs. NaN forensics are
-on throughout. Then `status` is timed as a whole process, while the job steps and while it saves.
+on throughout. Then `status` is timed, in an open console and as a whole process, while the job
+saves every step.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,15 +47,33 @@ def round_ratio(console: list[str], metrics: Path, seconds: float) -> float:
     return watched / (alone + spell(metrics, seconds))
 
 
-def time_status(console: list[str], count: int) -> dict[str, list[float]]:
-    """Milliseconds, by what the job was doing."""
+def time_status(how: str, ask: Callable[[], str]) -> None:
     times: dict[str, list[float]] = {}
-    for _ in range(count):
+    for _ in range(200):
+        time.sleep(0.01)
         start = time.perf_counter()
-        status = json.loads(subprocess.check_output([*console, "status", "--json"]))
+        status = json.loads(ask())
         doing = "saving" if status["save"] else status["state"]
         times.setdefault(doing, []).append((time.perf_counter() - start) * 1000)
-    return times
+    for doing, each in times.items():
+        print(
+            f"status {how}, while {doing}: median {statistics.median(each):.1f} ms,"
+            f" longest {max(each):.1f} ms of {len(each)}"
+        )
+
+
+def time_open_console(console: list[str]) -> None:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(console, stdin=pipe, stdout=pipe, text=True) as session:
+
+        def ask() -> str:
+            assert session.stdin
+            assert session.stdout
+            print("status --json", file=session.stdin, flush=True)
+            return str(session.stdout.readline())
+
+        ask()
+        time_status("in an open console", ask)
 
 
 def measure(console: list[str], metrics: Path, rounds: int, seconds: float) -> None:
@@ -61,11 +81,9 @@ def measure(console: list[str], metrics: Path, rounds: int, seconds: float) -> N
     error = statistics.stdev(ratios) / rounds**0.5
     print(f"speed watched / alone: {statistics.fmean(ratios):.4f}, standard error {error:.4f}")
     subprocess.run([*console, "policy", "every_steps=1"], check=True, stdout=subprocess.DEVNULL)
-    for doing, times in time_status(console, 200).items():
-        print(
-            f"status while {doing}: median {statistics.median(times):.1f} ms,"
-            f" longest {max(times):.1f} ms of {len(times)}"
-        )
+    time_open_console(console)
+    alone = [*console, "status", "--json"]
+    time_status("as a process", lambda: subprocess.check_output(alone, text=True))
 
 
 def main() -> None:
