@@ -18,7 +18,12 @@ Content round_trip(const Content& content) {
 }
 
 TEST(Wire, CarriesEveryFieldToTheCoordinator) {
-  const Heartbeat beat{.rank = 4095, .phase = Phase::kEvaluating, .step = 9, .save_progress = 11};
+  const Heartbeat beat{.rank = 4095,
+                       .phase = Phase::kEvaluating,
+                       .step = 9,
+                       .save_progress = 11,
+                       .step_ms = 2.5,
+                       .peak_bytes = 1LL << 33};
   EXPECT_EQ(round_trip<ToCoordinator>(beat), beat);
   const ShardFailure failure{attempt(), std::string("no\0space", 8)};
   EXPECT_EQ(round_trip<ToCoordinator>(failure), failure);
