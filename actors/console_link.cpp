@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <openssl/crypto.h>
+#include <sys/stat.h>
 
 #include <iterator>
 #include <sstream>
@@ -20,14 +21,15 @@ constexpr LinkLimits kServerLimits{.backlog_bytes = std::size_t{1} << 20U,
 }  // namespace
 
 std::string ConsoleAddress::to_text() const {
-  return fmt::format("{:02x}\n{}\n{}\n", fmt::join(key.bytes, ""), port, fmt::join(hosts, " "));
+  return fmt::format("{:02x}\n{} {}\n{}\n", fmt::join(key.bytes, ""), port, folder,
+                     fmt::join(hosts, " "));
 }
 
 ConsoleAddress ConsoleAddress::from_text(const std::string& text) {
   ConsoleAddress address;
   std::istringstream stream(text);
   std::string digits;
-  stream >> digits >> address.port;
+  stream >> digits >> address.port >> address.folder;
   address.hosts.assign(std::istream_iterator<std::string>(stream), {});
   auto& key = address.key.bytes;
   std::size_t size = 0;
@@ -36,6 +38,13 @@ ConsoleAddress ConsoleAddress::from_text(const std::string& text) {
     throw DamageError(fmt::format("{} does not hold a key and an address", kConsoleFile));
   }
   return address;
+}
+
+std::uint64_t identify_folder(const std::string& folder) {
+  struct stat found{};
+  if (stat(folder.c_str(), &found) != 0)
+    throw IoError("cannot look at " + folder, {errno, std::generic_category()});
+  return found.st_ino;
 }
 
 ConsoleServer::ConsoleServer(Receiver receiver)

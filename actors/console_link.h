@@ -24,11 +24,16 @@ struct ConsoleAddress {
   LinkKey key;
   std::uint16_t port = 0;
   std::vector<std::string> hosts;
+  /// Tells the job's folder from a copy of it, through which nobody means to steer the job.
+  std::uint64_t folder = 0;
 
   [[nodiscard]] std::string to_text() const;
   /// Throws DamageError.
   static ConsoleAddress from_text(const std::string& text);
 };
+
+/// The folder's inode number, which a shared file system shows to all hosts alike. Throws IoError.
+std::uint64_t identify_folder(const std::string& folder);
 
 /// A console that asks again before it has its reply is dropped, so requests cannot pile up.
 class ConsoleServer {

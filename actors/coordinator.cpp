@@ -187,7 +187,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
       decide_last_act();
     } else if (save_is_due(history(), desk_.settings().checkpoint.every_minutes)) {
       save_ordered_ = true;
-      order(Order::Kind::kSave);
+      order(failures_in_a_row_ > 0 ? Order::Kind::kRetrySave : Order::Kind::kSave);
     }
   }
 

@@ -56,7 +56,7 @@ class Janitor final : public messages::JanitorActor::base {
           auto answer = make_response_promise<messages::CommitResult>();
           const std::string problem = problem_with([&] { this->commit(commit); });
           answer.deliver(messages::CommitResult{problem});
-          if (problem.empty()) apply_retention();
+          if (problem.empty() && !commit.is_suspect) apply_retention();
           return answer;
         },
         [this](const messages::Record& record) { return this->record(record.entry); },

@@ -123,8 +123,9 @@ class Cast {
   /// The Janitor takes the file away again.
   void admit_consoles() {
     try {
-      const ConsoleAddress address =
+      ConsoleAddress address =
           open_to_consoles(*consoles_, settings_.run.listen, communicator_.place());
+      address.folder = identify_folder(settings_.run.dir);
       run_.folder->publish(kConsoleFile, address.to_text(), /*owner_only=*/true);
     } catch (const Error& error) {
       diagnostics::log().warning(fmt::format("no console can reach this job: {}", error.what()));

@@ -36,7 +36,7 @@ class SaveQueue {
   int ranks_;
   std::optional<messages::SaveRequest> pending_;
   std::optional<checkpoint::SaveAttempt> in_flight_;
-  checkpoint::Metadata metadata_;
+  messages::Commit commit_;
   std::map<int, checkpoint::ShardReceipt> receipts_;
 };
 

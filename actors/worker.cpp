@@ -26,6 +26,7 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 
 constexpr std::chrono::milliseconds kTimeBetweenReports{250};
 constexpr std::chrono::milliseconds kTimeBetweenPolls{100};
+constexpr const char* kNoFurtherStep = "the job will take no further step";
 
 class Worker {
  public:
@@ -56,7 +57,7 @@ class Worker {
 
   Ending train() {
     save();  // A branch's first state, after which it no longer needs its source.
-    while (trainer_.step() < training::last_step(settings_.train) && !interruption_) {
+    while (!is_at_last_step() && !interruption_) {
       repeat_old_rates();
       paused_ ? idle() : take_step();
       while (!due_.empty()) carry_out_next();
@@ -80,6 +81,7 @@ class Worker {
     training::StepOutcome outcome = trainer_.update(ballot());
     const training::Verdict verdict = forensics_.end_step(outcome);
     if (outcome.tally.non_finite_state > 0) return reject_state(outcome.record.step - 1);
+    step_was_finite_ = outcome.finite;
     if (!verdict.state_is_finite) state_is_finite_ = false;
     if (verdict.stop) interruption_ = {ExitCode::kNonFinite, *verdict.stop};
     if (trainer_.step() < outcome.record.step) return;
@@ -93,8 +95,7 @@ class Worker {
     if (trainer_.evaluation_is_due() ||
         std::ranges::count(due_, Order::Kind::kEvaluate, &Order::kind) > 0) {
       evaluate();
-    } else if (interruption_ && interruption_->code == ExitCode::kPreempted &&
-               trainer_.step() == training::last_step(settings_.train)) {
+    } else if (interruption_ && interruption_->code == ExitCode::kPreempted && is_at_last_step()) {
       interruption_.reset();  // There is nothing left to interrupt.
     }
     outcome.record.eval_loss = eval_loss_;
@@ -161,6 +162,9 @@ class Worker {
     for (const Order& order : messages::decode<messages::Orders>(shared)) {
       if (order.kind == Order::Kind::kSave) {
         save_ordered_ = true;
+      } else if (order.kind == Order::Kind::kRetrySave) {
+        save_ordered_ = true;
+        offered_step_.reset();  // A paused job has no later step to save instead.
       } else if (order.kind == Order::Kind::kLeaveInTime) {
         leave("left before run.time_limit");
       } else if (order.kind == Order::Kind::kStop) {
@@ -206,13 +210,17 @@ class Worker {
         return;
       case Order::Kind::kDump:
         forensics_.order_dump(order.text);
-        if (interruption_ || trainer_.step() >= training::last_step(settings_.train)) {
-          obeyed.problem = "the job will take no further step";
-        }
+        if (interruption_ || is_at_last_step()) obeyed.problem = kNoFurtherStep;
         return;
       default:
+        // Or the pause would be journalled, and hold up the job that continues the run.
+        if (order.kind == Order::Kind::kPause && is_at_last_step()) obeyed.problem = kNoFurtherStep;
         paused_ = order.kind == Order::Kind::kPause;
     }
+  }
+
+  [[nodiscard]] bool is_at_last_step() const {
+    return trainer_.step() >= training::last_step(settings_.train);
   }
 
   /// Each at the step at which it first took effect, so that the run ends on the same bits.
@@ -267,7 +275,8 @@ class Worker {
     self_->send(setup_.writer, std::move(snapshot));
 
     report();
-    tell_coordinator(messages::SaveRequest{save_count_, trainer_.metadata(eval_loss_)});
+    tell_coordinator(
+        messages::SaveRequest{save_count_, trainer_.metadata(eval_loss_), !step_was_finite_});
     offered_step_ = trainer_.step();
     save_ordered_ = false;
     state_is_held_ = true;
@@ -339,6 +348,7 @@ class Worker {
   std::optional<Ending> interruption_;
   std::optional<double> eval_loss_;
   bool state_is_finite_ = true;
+  bool step_was_finite_ = true;
   bool save_ordered_ = false;
   bool state_is_held_ = false;
   std::optional<std::int64_t> offered_step_;

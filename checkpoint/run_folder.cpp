@@ -143,8 +143,8 @@ struct RunFolder::Parts {
   void commit(std::span<const ShardReceipt> receipts, const Metadata& metadata,
               bool delete_old_dirs) {
     const Path target = checkpoint_folder(run, metadata.step);
-    // An attempt that seemed to fail may have come through.
-    if (last_renamed_step != metadata.step || !read_manifest_if_valid(fs, target)) {
+    // A paused job may save a step again, and an attempt that seemed to fail may have come through.
+    if (!own_steps.contains(metadata.step) || !read_manifest_if_valid(fs, target)) {
       std::vector<Path> shards;
       for (const ShardReceipt& receipt : receipts) shards.push_back(await_shard(receipt));
       const Path folder = save_folder(run, receipts.front().attempt);
@@ -155,7 +155,7 @@ struct RunFolder::Parts {
                      .patience = options.patience});
       write_metadata(fs, folder, metadata);
       if (exists(fs, target)) set_aside(metadata.step, "this job did not write it");
-      last_renamed_step = metadata.step;
+      own_steps.insert(metadata.step);
       rename_patiently(fs, folder, target, options.patience);
     }
     fs.sync_directory(run);
@@ -206,7 +206,8 @@ struct RunFolder::Parts {
   RunFolderOptions options;
   JobLock lock;
   Remover remover;
-  std::optional<std::int64_t> last_renamed_step;
+  /// Of the checkpoints that the job found or has committed.
+  std::set<std::int64_t> own_steps;
   /// So that each is said once, not after every save.
   std::set<std::string> explained;
 };
@@ -218,6 +219,7 @@ RunFolder::RunFolder(FileSystem& fs, const Path& run, RunFolderOptions options)
     parts_->reclaim();
     if (exists(fs, run / kPendingRewindFile)) parts_->complete_rewind();
     parts_->update_state_file();
+    for (const SavedStep& saved : list_saved(fs, run)) parts_->own_steps.insert(saved.step);
   });
 }
 

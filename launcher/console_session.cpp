@@ -48,8 +48,11 @@ messages::Status ConsoleSession::status() {
   for (int tries = client_ ? 2 : 1; tries > 0; --tries) {
     try {
       if (!client_) {
-        client_ = std::make_unique<actors::ConsoleClient>(
-            actors::ConsoleAddress::from_text(read_file(disk(), file)));
+        const auto address = actors::ConsoleAddress::from_text(read_file(disk(), file));
+        if (address.folder != actors::identify_folder(run_)) {
+          throw Error(file.string() + " was copied from another run's folder");
+        }
+        client_ = std::make_unique<actors::ConsoleClient>(address);
       }
       auto status = std::get<messages::Status>(ask(messages::StatusRequest{}, false));
       settings_ = training::from_toml(status.settings, "the job's settings");

@@ -72,6 +72,8 @@ struct Snapshot {
 struct SaveRequest {
   SaveNumber save = 0;
   checkpoint::Metadata metadata;
+  /// The last step was not finite, so these weights may be ruined and must push out no others.
+  bool is_suspect = false;
 };
 
 /// The Workers will take no further step.
@@ -89,6 +91,8 @@ struct Commit {
   checkpoint::Metadata metadata;
   /// The text of a pin to set before retention can look.
   std::optional<std::string> pin;
+  /// As in SaveRequest.
+  bool is_suspect = false;
 };
 
 struct CommitResult {

@@ -26,6 +26,7 @@ struct Order {
   enum class Kind : std::uint8_t {
     // The coordinator's own.
     kSave,
+    kRetrySave,
     kLeaveInTime,
     // A console's.
     kSaveNow,

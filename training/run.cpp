@@ -64,6 +64,12 @@ void describe_orders(const Run& run, std::vector<std::string>& notes) {
   for (const auto& [name, value] : run.orders.values_after(run.trainer->step())) {
     notes.push_back(fmt::format("kept from the console: {} = {}", name, to_toml(value)));
   }
+  for (const auto& [step, values] : run.orders.changes_beyond(run.trainer->step())) {
+    for (const auto& [name, value] : values) {
+      notes.push_back(fmt::format("the console's {} = {} will apply again after step {}", name,
+                                  to_toml(value), step));
+    }
+  }
   if (run.orders.pause() && !run.orders.stop()) {
     notes.emplace_back("the console has paused this run, and its `resume` goes on");
   }
@@ -146,6 +152,12 @@ void prepare_folder(Run& run, const SettingsRequest& request, const Damage& dama
   add_to_journal(
       run.fs, request.given().run.dir,
       launch_entry(request.given_values(), run.trainer->settings(), run.trainer->step()));
+  // Orders left while this job was starting are newer than its launch, which must not overrule
+  // them.
+  for (const JournalEntry& entry :
+       parse_journal(read_journal(run.fs, request.given().run.dir, run.orders.last_entry()))) {
+    if (!entry.step) add_to_journal(run.fs, request.given().run.dir, entry);
+  }
   publish_settings(run, attempt);
   open_metrics(run, attempt);
   open_events(run);

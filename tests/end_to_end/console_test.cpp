@@ -52,6 +52,26 @@ TEST(Console, SteersThreeRanksWithoutChangingABit) {
   EXPECT_EQ(run.newest_step(), last + 1);
 }
 
+TEST(Console, SavingAgainAfterARequeueKeepsThePinAndACopySteersNothing) {
+  SteeredRun run;
+  run.launch({});
+  run.await_steps(2);
+  const std::int64_t paused = run.ask({"pause"})["step"];
+  run.ask({"save", "--pin", "mine"});
+  run.job().kill_all();
+  run.launch({});
+  wait_until("the next job", [&] { return run.ask({"status"})["state"] == "paused"; });
+  run.ask({"save"});
+  EXPECT_EQ(contents(run.checkpoint(paused) / "PINNED"), "mine");
+
+  std::filesystem::create_directory(run.files / "copy");
+  for (const char* name : {"console.key", "config.toml"})
+    std::filesystem::copy(run.dir() / name, run.files / "copy");
+  EXPECT_THAT(run_troupe({"console", run.files / "copy", "status"}).out, HasSubstr("copied from"));
+  run_troupe({"console", run.files / "copy", "stop"});
+  EXPECT_EQ(run.ask({"status"})["state"], "paused");
+}
+
 TEST(Console, ANewRateKeepsItsStepThroughAKill) {
   SteeredRun run;
   run.train({stop_at(3)}, 2);

@@ -119,6 +119,14 @@ TEST(Mistakes, AnEvaluationThatOutlastsTheTimeLimitDoesNotHoldTheRun) {
   EXPECT_THAT(run.try_train({"run.time_limit=1"}).err, HasSubstr("step 2 stays unevaluated"));
 }
 
+TEST(Mistakes, SavesOfRuinedWeightsPushOutNoHealthyCheckpoint) {
+  const TrainingRun run({"train.steps=60", "checkpoint.every_steps=5", "checkpoint.keep=1",
+                         "optimizer.schedule=constant"});
+  run.train({stop_at(5)});
+  EXPECT_EQ(run.try_train({"optimizer.lr=1e25", "debug.on_nan=skip"}).code, 3);
+  EXPECT_THAT(run.steps(), testing::IsSupersetOf({5, 10}));
+}
+
 TEST(Mistakes, DataThatIsCutDuringAJobIsNamedAsTheCause) {
   const TrainingRun run({kEndless});
   Process job(run.command());
