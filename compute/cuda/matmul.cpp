@@ -26,6 +26,10 @@ std::uint32_t alignment_of(const Matrix& matrix) {
   return 1U << std::countr_zero(reinterpret_cast<std::uintptr_t>(matrix.data) | 256U);
 }
 
+bool has_unaligned_rows(const MatmulArgs& args) {
+  return (args.a.stride | args.b.stride | args.out.stride | args.a.cols | args.out.cols) % 8 != 0;
+}
+
 template <class Value>
 void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name,
          const std::type_identity_t<Value>& value) {
@@ -86,8 +90,8 @@ Multiplier::Multiplier(Gpu& gpu) : gpu_(gpu), betas_(gpu.allocate(sizeof kBetas)
 
 void Multiplier::matmul(const MatmulArgs& args) {
   const Plan& plan = plan_for(args);
-  if (!plan.algorithm && args.bias) {
-    // Not every shape has a kernel that adds the bias itself.
+  if (args.bias && (!plan.algorithm || has_unaligned_rows(args))) {
+    // Not every shape has a kernel that adds the bias itself, or adds it before rounding.
     repeat_row(gpu_.queue(), args.bias, args.out, args.accumulate);
     MatmulArgs plain = args;
     plain.bias = {};
