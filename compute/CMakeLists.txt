@@ -23,13 +23,8 @@ troupe_library(compute
     learner.cpp
     models/gpt2.cpp
     models/model_config.cpp
+    network.cpp
     ops/ops.cpp
-    optim/adamw.cpp
-    optim/schedule.cpp
-    parallel/cores.cpp
-    parallel/host_collectives.cpp
-    parallel/mpi_communicator.cpp
-    parallel/weight_store.cpp
     parameter_group.cpp
     tape.cpp
   PUBLIC troupe_core
@@ -47,3 +42,7 @@ list(JOIN unused_targets "|" unused_targets)
 set_source_files_properties(cpu/attention.cpp cpu/kernels.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused_targets})"
   COMPILE_OPTIONS "-O3;-ffp-contract=fast;-fno-math-errno;-Wno-psabi")
+
+add_subdirectory(decoding)
+add_subdirectory(optim)
+add_subdirectory(parallel)

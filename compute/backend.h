@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -12,6 +13,8 @@
 #include "compute/parallel/collectives.h"
 
 namespace troupe::compute {
+
+struct AdafactorArgs;
 
 /// Device memory, given back when dropped. It must not outlive its back end.
 using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
@@ -32,6 +35,12 @@ struct DeviceInfo {
   std::int64_t ample_tokens = 0;
 };
 
+struct DeviceMemoryUse {
+  /// What this back end holds, and what it could still get.
+  std::int64_t held = 0;
+  std::int64_t available = 0;
+};
+
 /// Work takes effect in the order of the calls, but may run after a call returns. Equal calls give
 /// equal bits: every sum has a fixed order. Only the thread that opened the back end may use it,
 /// except where stated. Failures are DeviceErrors.
@@ -41,6 +50,8 @@ class Backend {
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
   virtual Collectives& collectives() = 0;
+  /// Nothing if the device's memory is the host's.
+  [[nodiscard]] virtual std::optional<DeviceMemoryUse> memory_use() const { return {}; }
 
   /// Aligned to 256 bytes, with unspecified contents. Slow: steps use an Arena.
   virtual DeviceMemory allocate(std::size_t bytes) = 0;
@@ -60,7 +71,8 @@ class Backend {
                               const std::function<void()>& work) = 0;
 
   virtual void zero(void* to, std::size_t bytes) = 0;
-  /// to = from. The dtypes may differ; bf16 is rounded to nearest, ties to even.
+  /// to = from. Both may be strided and the dtypes may differ; bf16 is rounded to nearest, ties to
+  /// even.
   virtual void convert(const Matrix& from, const Matrix& to) = 0;
   /// out = a + b. `out` may be the same memory as `a`.
   virtual void add(const Matrix& a, const Matrix& b, const Matrix& out) = 0;
@@ -73,16 +85,25 @@ class Backend {
   virtual void embedding_backward(const EmbeddingBackwardArgs& args) = 0;
   virtual void add_norm(const AddNormArgs& args) = 0;
   virtual void add_norm_backward(const AddNormBackwardArgs& args) = 0;
+  virtual void head_norm(const HeadNormArgs& args) = 0;
+  virtual void head_norm_backward(const HeadNormBackwardArgs& args) = 0;
   virtual void activation(const ActivationArgs& args) = 0;
   virtual void activation_backward(const ActivationBackwardArgs& args) = 0;
+  virtual void sinusoids(const SinusoidArgs& args) = 0;
+  virtual void rotary(const RotaryArgs& args) = 0;
+  virtual void relative_bias(const RelativeBiasArgs& args) = 0;
+  virtual void relative_bias_backward(const RelativeBiasBackwardArgs& args) = 0;
   virtual void attention(const AttentionArgs& args) = 0;
   virtual void attention_backward(const AttentionBackwardArgs& args) = 0;
+  virtual void lstm_step(const LstmStepArgs& args) = 0;
+  virtual void lstm_step_backward(const LstmStepBackwardArgs& args) = 0;
   virtual void cross_entropy(const CrossEntropyArgs& args) = 0;
 
   /// Runs the formula of the same name on the device.
   virtual void plan_update(const StepTotals* totals, const AdamWSettings& settings,
                            UpdatePlan* plan) = 0;
   virtual void adamw(const AdamWArgs& args) = 0;
+  virtual void adafactor(const AdafactorArgs& args) = 0;
 };
 
 inline DeviceMemory allocate_zeros(Backend& backend, std::size_t bytes) {

@@ -26,14 +26,35 @@ void check_bounds(const std::vector<std::int32_t>& values, std::int64_t bound,
   }
 }
 
-void check_form(const Batch& batch) {
+template <class Sequences>
+bool is_covered(const Sequences& sequences, std::size_t segments) {
+  const auto& offsets = sequences.segment_offsets;
+  return sequences.positions.size() == sequences.tokens.size() && offsets.size() == segments + 1 &&
+         offsets.front() == 0 && offsets.back() == sequences.token_count() &&
+         std::ranges::is_sorted(offsets);
+}
+
+void check_form(const Batch& batch, bool has_encoder) {
   const std::size_t count = batch.tokens.size();
-  const auto& offsets = batch.segment_offsets;
-  if (batch.targets.size() != count || batch.positions.size() != count ||
-      batch.loss_weights.size() != count || offsets.empty() || offsets.front() != 0 ||
-      offsets.back() != batch.token_count() || !std::ranges::is_sorted(offsets)) {
+  const std::size_t segments = std::max<std::int64_t>(batch.segment_count(), 0);
+  if (batch.targets.size() != count || batch.loss_weights.size() != count ||
+      !is_covered(batch, segments) || !is_covered(batch.source, has_encoder ? segments : 0)) {
     throw Error("a batch's fields and segments do not all cover the same tokens");
   }
+}
+
+/// Adds a segment of tokens that nothing attends to and that count for nothing.
+void append_idle(Batch& batch, std::int32_t tokens, std::int32_t source_tokens, bool has_encoder) {
+  const auto grow = [](auto& sequences, std::int32_t count) {
+    const std::int32_t end = sequences.segment_offsets.back() + count;
+    sequences.tokens.resize(end);
+    sequences.positions.resize(end);
+    sequences.segment_offsets.push_back(end);
+  };
+  grow(batch, tokens);
+  batch.targets.resize(batch.tokens.size());
+  batch.loss_weights.resize(batch.tokens.size());
+  if (has_encoder) grow(batch.source, source_tokens);
 }
 
 std::int64_t longest_segment(const std::vector<std::int32_t>& offsets) {
@@ -56,61 +77,86 @@ std::size_t append(std::vector<std::byte>& packed, const Values& values) {
 
 }  // namespace
 
-BatchUploader::BatchUploader(Backend& backend, Arena& arena, std::int64_t vocab,
-                             std::int64_t context)
+struct BatchUploader::Offsets {
+  std::size_t seed = 0;
+  std::size_t tokens = 0;
+  std::size_t token_order = 0;
+  std::size_t positions = 0;
+  std::size_t position_order = 0;
+  std::size_t segments = 0;
+  /// The sizes, without pointers.
+  DeviceSequences sizes;
+
+  [[nodiscard]] DeviceSequences in(const std::byte* memory) const {
+    const auto integers = [&](std::size_t at) {
+      return reinterpret_cast<const std::int32_t*>(memory + at);
+    };
+    return {.tokens = {integers(tokens), integers(token_order), sizes.tokens.count},
+            .positions = {integers(positions), integers(position_order), sizes.tokens.count},
+            .segments = {integers(segments), sizes.segments.count, sizes.segments.longest},
+            .dropout_seed = reinterpret_cast<const DropoutSeed*>(memory + seed)};
+  }
+};
+
+BatchUploader::BatchUploader(Backend& backend, Arena& arena, const ModelConfig& model)
     : backend_(backend),
       arena_(arena),
-      vocab_(vocab),
-      context_(context),
-      filler_{.tokens = {0},
-              .targets = {0},
-              .positions = {0},
-              .loss_weights = {0},
-              .segment_offsets = {0, 1}} {}
+      vocab_(model.vocab),
+      context_(model.context),
+      has_encoder_(has_encoder(model.name)) {}
 
-void BatchUploader::sort_by_id(const std::vector<std::int32_t>& ids,
-                               std::vector<std::int32_t>& order) {
-  starts_.assign(std::max(vocab_, context_), 0);
+const std::vector<std::int32_t>& BatchUploader::sorted_by_id(const std::vector<std::int32_t>& ids) {
+  starts_.assign(std::ranges::max(ids) + 1, 0);
   for (const std::int32_t id : ids) ++starts_[id];
   std::exclusive_scan(starts_.begin(), starts_.end(), starts_.begin(), 0);
-  order.resize(ids.size());
-  for (std::int32_t i = 0; i < std::ssize(ids); ++i) order[starts_[ids[i]]++] = i;
+  order_.resize(ids.size());
+  for (std::int32_t i = 0; i < std::ssize(ids); ++i) order_[starts_[ids[i]]++] = i;
+  return order_;
+}
+
+template <class Sequences>
+BatchUploader::Offsets BatchUploader::pack(const Sequences& sequences, RandomKey dropout_key) {
+  check_bounds(sequences.tokens, vocab_, "token", "model.vocab");
+  check_bounds(sequences.positions, context_, "position", "model.context");
+  const DropoutSeed seed{dropout_key, sequences.first_token};
+  const std::vector<std::int32_t>& offsets = sequences.segment_offsets;
+  return {.seed = append(packed_, std::span(&seed, 1)),
+          .tokens = append(packed_, sequences.tokens),
+          .token_order = append(packed_, sorted_by_id(sequences.tokens)),
+          .positions = append(packed_, sequences.positions),
+          .position_order = append(packed_, sorted_by_id(sequences.positions)),
+          .segments = append(packed_, offsets),
+          .sizes = {
+              .tokens = {.count = sequences.token_count()},
+              .segments = {.count = std::ssize(offsets) - 1, .longest = longest_segment(offsets)}}};
 }
 
 DeviceBatch BatchUploader::upload(const Batch& batch, RandomKey dropout_key) {
-  check_form(batch);
-  const Batch& sent = batch.tokens.empty() ? filler_ : batch;
-  check_bounds(sent.tokens, vocab_, "token", "model.vocab");
+  check_form(batch, has_encoder_);
+  const bool is_empty = batch.tokens.empty() || (has_encoder_ && batch.source.tokens.empty());
+  if (is_empty) {
+    filled_ = batch;
+    append_idle(filled_, 1, 1, has_encoder_);
+  }
+  const Batch& sent = is_empty ? filled_ : batch;
   check_bounds(sent.targets, vocab_, "token", "model.vocab");
-  check_bounds(sent.positions, context_, "position", "model.context");
-  sort_by_id(sent.tokens, token_order_);
-  sort_by_id(sent.positions, position_order_);
 
   packed_.clear();
-  const DropoutSeed dropout_seed{dropout_key, sent.first_token};
-  const std::size_t seed = append(packed_, std::span(&dropout_seed, 1));
-  const std::size_t tokens = append(packed_, sent.tokens);
-  const std::size_t token_order = append(packed_, token_order_);
-  const std::size_t positions = append(packed_, sent.positions);
-  const std::size_t position_order = append(packed_, position_order_);
+  const Offsets own = pack(sent, dropout_key);
+  const Offsets source = has_encoder_ ? pack(sent.source, dropout_key) : Offsets{};
   const std::size_t targets = append(packed_, sent.targets);
   const std::size_t weights = append(packed_, sent.loss_weights);
-  const std::size_t offsets = append(packed_, sent.segment_offsets);
 
   const Buffer memory = arena_.allocate(DType::kUint8, 1, std::ssize(packed_));
   backend_.upload(memory.data, packed_);
-  const auto field = [&](std::size_t offset) {
-    return memory.slice_cols(static_cast<std::int64_t>(offset), 0);
-  };
-  const auto integers = [&](std::size_t offset) { return field(offset).as<const std::int32_t>(); };
-  return {
-      .tokens = {integers(tokens), integers(token_order), sent.token_count()},
-      .positions = {integers(positions), integers(position_order), sent.token_count()},
-      .targets = integers(targets),
-      .loss_weights = field(weights).as<const float>(),
-      .segments = {integers(offsets), sent.segment_count(), longest_segment(sent.segment_offsets)},
-      .dropout_seed = field(seed).as<const DropoutSeed>(),
-      .memory = memory};
+  const auto* bytes = memory.as<const std::byte>();
+  const DeviceSequences sequences = own.in(bytes);
+  return {sequences,
+          reinterpret_cast<const std::int32_t*>(bytes + targets),
+          reinterpret_cast<const float*>(bytes + weights),
+          has_encoder_ ? source.in(bytes) : DeviceSequences{},
+          sequences.segments,
+          memory};
 }
 
 }  // namespace troupe::compute

@@ -4,41 +4,55 @@
 #include <vector>
 
 #include "compute/arena.h"
+#include "compute/models/model_config.h"
 #include "core/batch.h"
 
 namespace troupe::compute {
 
-/// A micro-batch in device memory.
-struct DeviceBatch {
+struct DeviceSequences {
   Indices tokens;
   Indices positions;
-  const std::int32_t* targets = nullptr;
-  const float* loss_weights = nullptr;
   Segments segments;
   const DropoutSeed* dropout_seed = nullptr;
+};
+
+/// A micro-batch in device memory.
+struct DeviceBatch : DeviceSequences {
+  const std::int32_t* targets = nullptr;
+  const float* loss_weights = nullptr;
+  /// Only for a model with an encoder.
+  DeviceSequences source;
+  /// The rows that attend to each segment of `source`. These are `segments`, except that in beam
+  /// search the beams of one source share a segment.
+  Segments by_source;
   Buffer memory;
 };
 
 /// Checks batches and sends each to the device in one copy.
 class BatchUploader {
  public:
-  /// Tokens and targets must be below `vocab`, and positions below `context`.
-  BatchUploader(Backend& backend, Arena& arena, std::int64_t vocab, std::int64_t context);
+  BatchUploader(Backend& backend, Arena& arena, const ModelConfig& model);
 
   /// An empty batch becomes one token of weight 0, so that its rank runs the same collectives as
-  /// the others. Throws InputError for a value out of bounds, before the device sees it.
+  /// the others. Throws InputError for a token or position that the model lacks, before the device
+  /// sees it.
   DeviceBatch upload(const Batch& batch, RandomKey dropout_key);
 
  private:
-  void sort_by_id(const std::vector<std::int32_t>& ids, std::vector<std::int32_t>& order);
+  /// Where the fields of a DeviceSequences start in `packed_`.
+  struct Offsets;
+
+  template <class Sequences>
+  Offsets pack(const Sequences& sequences, RandomKey dropout_key);
+  const std::vector<std::int32_t>& sorted_by_id(const std::vector<std::int32_t>& ids);
 
   Backend& backend_;
   Arena& arena_;
   std::int64_t vocab_;
   std::int64_t context_;
-  Batch filler_;
-  std::vector<std::int32_t> token_order_;
-  std::vector<std::int32_t> position_order_;
+  bool has_encoder_;
+  Batch filled_;
+  std::vector<std::int32_t> order_;
   std::vector<std::int32_t> starts_;
   std::vector<std::byte> packed_;
 };

@@ -1,5 +1,5 @@
 // The arithmetic that both back ends share. `Real` is float or a SIMD vector of floats; a vector
-// type brings its own `exp_of`, `sqrt_of` and `quotient`.
+// type brings its own `exp_of`, `sqrt_of`, `quotient` and `if_less`.
 #pragma once
 
 #include <cmath>
@@ -12,6 +12,8 @@ namespace troupe::compute {
 
 TROUPE_PORTABLE float sqrt_of(float x) { return sqrtf(x); }
 
+TROUPE_PORTABLE float if_less(float a, float b, float yes, float no) { return a < b ? yes : no; }
+
 #ifdef __CUDA_ARCH__
 TROUPE_PORTABLE float exp_of(float x) { return __expf(x); }
 /// Division that may be off by a few units in the last place.
@@ -23,7 +25,7 @@ TROUPE_PORTABLE float quotient(float a, float b) { return a / b; }
 
 // ---- Activations
 
-enum class Activation : std::uint8_t { kGelu };
+enum class Activation : std::uint8_t { kGelu, kRelu, kSilu, kIdentity };
 
 template <class Real>
 TROUPE_PORTABLE Real sigmoid(Real x) {
@@ -46,6 +48,145 @@ struct Gelu {
     const Real gate = sigmoid(x * (Real(kLinear) + Real(kCubic) * square));
     return gate + gate * (Real(1.0F) - gate) * x * (Real(kLinear) + Real(3 * kCubic) * square);
   }
+};
+
+/// Keeps NaN, so that a fault stays visible.
+struct Relu {
+  template <class Real>
+  TROUPE_PORTABLE static Real value(Real x) {
+    return if_less(x, Real(0.0F), Real(0.0F), x);
+  }
+
+  template <class Real>
+  TROUPE_PORTABLE static Real slope(Real x) {
+    return if_less(Real(0.0F), x, Real(1.0F), Real(0.0F));
+  }
+};
+
+struct Silu {
+  template <class Real>
+  TROUPE_PORTABLE static Real value(Real x) {
+    return x * sigmoid(x);
+  }
+
+  template <class Real>
+  TROUPE_PORTABLE static Real slope(Real x) {
+    const Real gate = sigmoid(x);
+    return gate + gate * (Real(1.0F) - gate) * x;
+  }
+};
+
+struct Identity {
+  template <class Real>
+  TROUPE_PORTABLE static Real value(Real x) {
+    return x;
+  }
+
+  template <class Real>
+  TROUPE_PORTABLE static Real slope(Real /*x*/) {
+    return Real(1.0F);
+  }
+};
+
+/// Calls `body(Function{})` with the struct above that `kind` stands for.
+template <class Body>
+void with_activation(Activation kind, const Body& body) {
+  switch (kind) {
+    case Activation::kGelu:
+      return body(Gelu{});
+    case Activation::kRelu:
+      return body(Relu{});
+    case Activation::kSilu:
+      return body(Silu{});
+    case Activation::kIdentity:
+      return body(Identity{});
+  }
+}
+
+// ---- The LSTM cell
+
+template <class Real>
+TROUPE_PORTABLE Real tanh_of(Real x) {
+  return Real(2.0F) * sigmoid(x + x) - Real(1.0F);
+}
+
+/// In the order of their columns.
+template <class Real>
+struct LstmGates {
+  Real input;
+  Real forget;
+  Real candidate;
+  Real output;
+
+  [[nodiscard]] TROUPE_PORTABLE LstmGates activated() const {
+    return {sigmoid(input), sigmoid(forget), tanh_of(candidate), sigmoid(output)};
+  }
+
+  // The rest is for activated gates.
+
+  [[nodiscard]] TROUPE_PORTABLE Real cell(Real cell_before) const {
+    return forget * cell_before + input * candidate;
+  }
+  [[nodiscard]] TROUPE_PORTABLE Real hidden(Real new_cell) const {
+    return output * tanh_of(new_cell);
+  }
+
+  /// The gradient of the gates before their activation. Turns `d_cell` into that of `cell_before`.
+  TROUPE_PORTABLE LstmGates backward(Real cell_before, Real d_hidden, Real& d_cell) const {
+    const Real one(1.0F);
+    const Real squashed = tanh_of(cell(cell_before));
+    const Real d_new_cell = d_cell + d_hidden * output * (one - squashed * squashed);
+    d_cell = d_new_cell * forget;
+    return {d_new_cell * candidate * input * (one - input), d_cell * cell_before * (one - forget),
+            d_new_cell * input * (one - candidate * candidate),
+            d_hidden * squashed * output * (one - output)};
+  }
+};
+
+// ---- Relative positions
+
+/// Sorts the distances between a query and a key into the rows of a table.
+struct RelativeBuckets {
+  static constexpr int kMost = 128;
+
+  /// Keys after the query have `count` rows of their own, after the others. Otherwise they count as
+  /// at distance 0.
+  bool bidirectional = false;
+  int count = 0;
+  /// The least distance in each bucket, rising from 0.
+  std::int32_t starts[kMost] = {};  // NOLINT(*-avoid-c-arrays): device code cannot use std::array.
+
+  [[nodiscard]] TROUPE_PORTABLE int row(std::int64_t key_minus_query) const {
+    const bool ahead = key_minus_query > 0;
+    if (ahead && !bidirectional) return 0;
+    const std::int64_t distance = ahead ? key_minus_query : -key_minus_query;
+    int bucket = count - 1;
+    while (starts[bucket] > distance) --bucket;
+    return ahead ? count + bucket : bucket;
+  }
+};
+
+// ---- Label smoothing
+
+/// The distribution that a prediction is scored against.
+struct SoftTarget {
+  /// Shares `smoothing` evenly among the classes other than the target.
+  TROUPE_PORTABLE SoftTarget(float smoothing, std::int64_t classes)
+      : on(1 - smoothing),
+        off(smoothing > 0 ? smoothing / static_cast<float>(classes - 1) : 0),
+        entropy(smoothing > 0 ? -(on * logf(on) + smoothing * logf(off)) : 0) {}
+
+  /// The cross-entropy less this distribution's own entropy. All three are taken after subtracting
+  /// the same number from every logit, and `logit_sum` matters only with smoothing.
+  [[nodiscard]] TROUPE_PORTABLE float loss(float log_sum_exp, float target_logit,
+                                           float logit_sum) const {
+    if (off == 0) return log_sum_exp - target_logit;
+    return log_sum_exp - (on - off) * target_logit - off * logit_sum - entropy;
+  }
+
+  float on;
+  float off;
+  float entropy;
 };
 
 // ---- Dropout

@@ -43,24 +43,35 @@ struct Indices {
   std::int64_t count = 0;
 };
 
-/// out[t] = table[ids[t]] + second_table[second_ids[t]]. The second table is optional.
+/// How the rows of an embedding's first table are read.
+struct RowScaling {
+  float scale = 1;
+  /// This id gives zeros, and its row gets no gradient. -1 is none.
+  std::int32_t blank = -1;
+};
+
+/// out[t] = scaling(table[ids[t]]) + second_table[second_ids[t]]. The second table is optional.
+/// Forward reads no `order`.
 struct EmbeddingArgs {
   Matrix table;
   Indices indices;
   Matrix second_table;
   Indices second_indices;
   Matrix out;
+  RowScaling scaling;
 };
 
-/// d_table[ids[t]] += d_out[t].
+/// d_table[ids[t]] += scaling(d_out[t]).
 struct EmbeddingBackwardArgs {
   Matrix d_out;
   Indices indices;
   /// fp32.
   Matrix d_table;
+  RowScaling scaling;
 };
 
 /// sum = residual + dropout(update); out = layer_norm(sum) * gain + bias.
+/// Without a bias it is an RMS norm, whose mean counts as 0: out = rms_norm(sum) * gain.
 /// The norm is taken of `sum` as stored, after rounding.
 struct AddNormArgs {
   /// Optional.
@@ -89,22 +100,70 @@ struct AddNormBackwardArgs {
   /// Present exactly when dropout is active; otherwise it would equal `d_residual`.
   Matrix d_update;
   GradientSum d_gain;
+  /// Absent exactly for an RMS norm.
   GradientSum d_bias;
 };
 
-/// out = f(in).
+/// An RMS norm of each head of each row, times `gain`. `in` and `out` may be strided.
+struct HeadNormArgs {
+  /// [tokens, heads * gain.cols].
+  Matrix in;
+  Matrix gain;
+  float epsilon = 0;
+  Matrix out;
+};
+
+/// `in`, `d_out` and `d_in` may be strided.
+struct HeadNormBackwardArgs {
+  Matrix in;
+  Matrix gain;
+  float epsilon = 0;
+  Matrix d_out;
+  Matrix d_in;
+  GradientSum d_gain;
+};
+
+/// out = scale * dropout(f(in)). If `in` has twice the columns of `out` it is gated: f of the
+/// first half of each row is multiplied by the second half.
 struct ActivationArgs {
   Activation kind = Activation::kGelu;
   Matrix in;
   Matrix out;
+  Dropout dropout;
+  float scale = 1;
 };
 
-/// d_in = d_out * f'(in). `d_in` may be the same memory as `d_out`.
+/// `d_in` has the shape of `in`. Unless gated, it may be the same memory as `d_out`.
 struct ActivationBackwardArgs {
   Activation kind = Activation::kGelu;
   Matrix in;
   Matrix d_out;
   Matrix d_in;
+  Dropout dropout;
+  float scale = 1;
+};
+
+/// For n frequencies, and the fp32 angles positions[t] * frequencies[i]:
+/// out[t] = base[t] + bias + (the n sines, then the n cosines, then a zero if a column is left).
+/// Angles reach 1e6, so the sines need a full range reduction.
+struct SinusoidArgs {
+  const std::int32_t* positions = nullptr;
+  /// fp32, one row.
+  Matrix frequencies;
+  /// Both optional. `bias` is one row.
+  Matrix base;
+  Matrix bias;
+  Matrix out;
+};
+
+/// Turns each head of each row: its columns i and i + head_size / 2 are the x and y of a point.
+struct RotaryArgs {
+  /// [tokens, heads * head_size], changed in place. May be strided.
+  Matrix values;
+  /// fp32 [tokens, head_size], as `sinusoids` writes them.
+  Matrix angles;
+  /// Turns the other way, which is the backward pass.
+  bool inverse = false;
 };
 
 /// Cuts the rows of a matrix into sequences. They cover every row; some may be empty.
@@ -154,7 +213,75 @@ struct AttentionBackwardArgs {
   Matrix d_bias;
 };
 
-/// losses[t] = weights[t] * cross_entropy(logits[t, :classes], targets[t]).
+/// bias[h * queries + i, j] = table[buckets.row(j - (i + keys - queries)), h].
+struct RelativeBiasArgs {
+  /// [buckets, heads].
+  Matrix table;
+  RelativeBuckets buckets;
+  /// [heads * queries, keys].
+  Matrix bias;
+};
+
+struct RelativeBiasBackwardArgs {
+  /// fp32.
+  Matrix d_bias;
+  RelativeBuckets buckets;
+  GradientSum d_table;
+};
+
+/// One time step of all segments.
+struct LstmStep {
+  Segments segments;
+  /// From 0 up to `segments.longest`.
+  std::int64_t time = 0;
+  /// Goes through each segment from its last row to its first.
+  bool reversed = false;
+
+  [[nodiscard]] TROUPE_PORTABLE std::int64_t length(std::int64_t segment) const {
+    return segments.offsets[segment + 1] - segments.offsets[segment];
+  }
+  /// Only while `time` is below the segment's length.
+  [[nodiscard]] TROUPE_PORTABLE std::int64_t row(std::int64_t segment) const {
+    return reversed ? segments.offsets[segment + 1] - 1 - time : segments.offsets[segment] + time;
+  }
+};
+
+/// Applies LstmGates to `gates[row] + recurrent[segment]`. A segment that has ended is left alone,
+/// and only this step's rows of the matrices with a row per token are written.
+struct LstmStepArgs {
+  LstmStep step;
+  /// [tokens, 4 * width]. Overwritten with the activated gates.
+  Matrix gates;
+  /// [segments, 4 * width].
+  Matrix recurrent;
+  /// The state, [segments, width], advanced in place. `cell` is fp32.
+  Matrix hidden;
+  Matrix cell;
+  /// [tokens, width]: the new hidden state, and the state before the step. `cell_before` is fp32.
+  Matrix out;
+  Matrix hidden_before;
+  Matrix cell_before;
+};
+
+/// The gradient of a step's hidden state is `d_out[row]`, plus `d_last_hidden[segment]` at a
+/// segment's last step and `d_next_hidden[segment]` at its others. Each of the three is optional.
+struct LstmStepBackwardArgs {
+  LstmStep step;
+  /// As forward left them.
+  Matrix gates;
+  Matrix cell_before;
+  Matrix d_out;
+  Matrix d_last_hidden;
+  Matrix d_next_hidden;
+  /// fp32 [segments, width], taken back a step in place. A segment that has ended is left alone.
+  Matrix d_cell;
+  /// [tokens, 4 * width]: this step's rows are written.
+  Matrix d_gates;
+  /// [segments, 4 * width]: the same values, and zeros for a segment that has ended.
+  Matrix d_recurrent;
+};
+
+/// losses[t] = weights[t] * the SoftTarget loss of logits[t, :classes] for targets[t].
 struct CrossEntropyArgs {
   /// Columns from `classes` on are padding.
   Matrix logits;
@@ -164,6 +291,10 @@ struct CrossEntropyArgs {
   float* losses = nullptr;
   /// Overwrite the logits with the gradient of `losses`, and the padding with zeros.
   bool want_gradient = false;
+  /// Below 1, and above 0 only with two classes or more.
+  float smoothing = 0;
+  /// Optional: how many classes beat each target, by a higher logit or an equal one and a lower id.
+  std::int32_t* ranks = nullptr;
 };
 
 /// *total += the sum of `count` values, or of their squares.

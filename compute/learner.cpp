@@ -3,11 +3,10 @@
 #include <atomic>
 #include <cmath>
 
-#include "compute/device_batch.h"
 #include "compute/initial_weights.h"
-#include "compute/models/model.h"
+#include "compute/network.h"
+#include "compute/ops/ops.h"
 #include "compute/optim/adamw.h"
-#include "compute/tape.h"
 
 namespace troupe::compute {
 namespace {
@@ -24,10 +23,22 @@ struct Scalars {
 
 enum Work : std::uint8_t { kAccumulate, kUpdate, kEvaluate };
 
-std::unique_ptr<Model> build_model(const ModelConfig& config, ParameterLayout& layout, int ranks) {
-  std::unique_ptr<Model> model = architectures().find(config.name).build(config, layout);
-  layout.lay_out(ranks);
-  return model;
+/// Adds the accuracies, given how many classes beat each target.
+void count_right(const Batch& batch, std::span<const std::int32_t> ranks, LossSum& sums) {
+  for (std::int64_t segment = 0; segment < batch.segment_count(); ++segment) {
+    bool has_target = false;
+    bool all_right = true;
+    for (auto t = batch.segment_offsets[segment]; t < batch.segment_offsets[segment + 1]; ++t) {
+      const float weight = batch.loss_weights[t];
+      if (weight == 0) continue;
+      has_target = true;
+      all_right = all_right && ranks[t] == 0;
+      if (ranks[t] == 0) sums.right += weight;
+      if (ranks[t] < 5) sums.right_in_five += weight;
+    }
+    if (has_target) ++sums.sequences;
+    if (has_target && all_right) ++sums.right_sequences;
+  }
 }
 
 template <class T>
@@ -44,18 +55,12 @@ T download_value(Backend& backend, const T* from) {
 
 }  // namespace
 
-struct Learner::Parts {
+struct Learner::Parts : Network {
   Parts(Backend& device, const LearnerOptions& options)
-      : backend(device),
-        config(resolve(options.model)),
+      : Network(device, options),
         key(key_from_seed(options.seed)),
         recompute(options.recompute),
-        model(build_model(config, layout, backend.collectives().size())),
-        arena(backend),
-        store(backend, arena, layout, options.precision, options.sharding),
         optimizer(backend, layout, store, options.optimizer),
-        tape(backend, arena, store),
-        uploader(backend, arena, config.vocab, config.context),
         scalar_memory(allocate_zeros(backend, sizeof(Scalars))),
         scalars(reinterpret_cast<Scalars*>(scalar_memory.get())) {
     list_pieces(state, "", [&](const auto& group) { return store.master_share(group).data; });
@@ -84,19 +89,30 @@ struct Learner::Parts {
   void run(Work kind, const DeviceBatch& batch, const MicroBatchPlace& place,
            const Function& work) {
     if (tape.is_watched()) return work();
-    const std::array<std::int64_t, 7> work_key = {id,
+    const std::array<std::int64_t, 9> work_key = {id,
                                                   kind,
                                                   batch.tokens.count,
                                                   batch.segments.count,
                                                   batch.segments.longest,
+                                                  batch.source.tokens.count,
+                                                  batch.source.segments.longest,
                                                   place.first ? 1 : 0,
                                                   place.last ? 1 : 0};
     backend.run_repeatable(work_key, std::cref(work));
   }
 
-  void forward(const DeviceBatch& batch, const TapeMode& mode, StepTotals* totals) {
+  void forward(const DeviceBatch& batch, const TapeMode& mode, StepTotals* totals,
+               std::int32_t* ranks = nullptr) {
     tape.begin(mode);
-    const Buffer losses = model->losses(tape, batch);
+    if (mode.gradients) tape.set_dropout_seed(batch.source.dropout_seed);
+    const Encoded encoded = model->encode(tape, batch.source);
+    if (mode.gradients) tape.set_dropout_seed(batch.dropout_seed);
+    const Tensor x = model->decode(tape, batch, encoded);
+    const OutputLayer output = model->output();
+    const float smoothing = mode.gradients ? static_cast<float>(config.label_smoothing) : 0;
+    const Buffer losses = tape.use(*output.group, [&] {
+      return classifier_loss(tape, x, *output.table, batch, {smoothing, ranks});
+    });
     backend.sum({.values = losses.as<float>(), .count = losses.cols, .total = &totals->loss});
     backend.sum({.values = batch.loss_weights, .count = losses.cols, .total = &totals->weight});
     tape.report({"sum", "loss"}, Pass::kForward, {{"losses", as_column(losses)}},
@@ -114,19 +130,11 @@ struct Learner::Parts {
     return count++;
   }
 
-  Backend& backend;
   /// Keeps the recorded work of learners that share a back end apart.
   std::int64_t id = next_id();
-  ModelConfig config;
   RandomKey key;
   bool recompute;
-  ParameterLayout layout;
-  std::unique_ptr<Model> model;
-  Arena arena;
-  WeightStore store;
   AdamW optimizer;
-  Tape tape;
-  BatchUploader uploader;
   DeviceMemory scalar_memory;
   /// A device pointer.
   Scalars* scalars;
@@ -139,6 +147,8 @@ Learner::Learner(Backend& backend, const LearnerOptions& options)
     : parts_(std::make_unique<Parts>(backend, options)) {}
 
 Learner::~Learner() = default;
+
+Network& Learner::network() const { return *parts_; }
 
 std::vector<const ParameterSpec*> Learner::parameters() const {
   std::vector<const ParameterSpec*> specs;
@@ -191,11 +201,7 @@ void Learner::accumulate(const Batch& batch, const MicroBatchPlace& place) {
     if (place.first) p.backend.zero(&p.scalars->totals, sizeof(StepTotals));
     if (place.first && p.has_peers()) p.backend.zero(&p.scalars->own_loss, sizeof(double));
     p.store.begin_gradients(place.first, place.last);
-    p.forward(sent,
-              {.gradients = true,
-               .dropout_seed = sent.dropout_seed,
-               .recompute = p.recompute,
-               .micro_batch = p.micro_batch},
+    p.forward(sent, {.gradients = true, .recompute = p.recompute, .micro_batch = p.micro_batch},
               &p.scalars->totals);
     p.tape.backward();
     p.store.end_gradients();
@@ -226,12 +232,17 @@ StepResult Learner::finish_step() {
 LossSum Learner::evaluate(const Batch& batch) {
   Parts& p = *parts_;
   const DeviceBatch sent = p.uploader.upload(batch, {});
+  const Buffer ranks = p.arena.allocate(DType::kInt32, 1, sent.tokens.count);
   p.run(kEvaluate, sent, {}, [&] {
     p.backend.zero(&p.scalars->evaluation, sizeof(StepTotals));
-    p.forward(sent, {}, &p.scalars->evaluation);
+    p.forward(sent, {}, &p.scalars->evaluation, ranks.as<std::int32_t>());
   });
   const StepTotals totals = download_value(p.backend, &p.scalars->evaluation);
-  return {totals.loss, totals.weight};
+  std::vector<std::int32_t> host_ranks(ranks.cols);
+  p.backend.download(std::as_writable_bytes(std::span(host_ranks)), ranks.data);
+  LossSum sums{totals.loss, totals.weight};
+  count_right(batch, host_ranks, sums);
+  return sums;
 }
 
 std::vector<StatePiece> Learner::gradients() const {

@@ -17,6 +17,10 @@
 
 namespace troupe::compute {
 
+struct Network;
+
+enum class OptimizerKind : std::uint8_t { kAdamW, kAdafactor };
+
 struct LearnerOptions {
   ModelConfig model;
   /// Of activations and working weights: fp32 or bf16.
@@ -26,6 +30,10 @@ struct LearnerOptions {
   Sharding sharding = Sharding::kOptimizer;
   /// Runs each block again in backward instead of keeping its activations.
   bool recompute = false;
+  OptimizerKind optimizer_kind = OptimizerKind::kAdamW;
+  /// Off, there is no memory for gradients or the optimizer, and only `evaluate` and generation
+  /// work.
+  bool trains = true;
 };
 
 /// The rows that this rank owns of one parameter, or of one of its optimizer slots.
@@ -68,8 +76,15 @@ struct StepResult {
 };
 
 struct LossSum {
+  /// Without label smoothing.
   double loss = 0;
   double weight = 0;
+  /// The weight of the targets that were the most likely token, and among the five most likely.
+  double right = 0;
+  double right_in_five = 0;
+  /// The segments that have a target, and those whose targets were all the most likely token.
+  double sequences = 0;
+  double right_sequences = 0;
 };
 
 /// A step is `accumulate` for each micro-batch, then `update`, then `finish_step`. Only the last
@@ -83,6 +98,9 @@ class Learner {
   ~Learner();
   Learner(const Learner&) = delete;
   Learner& operator=(const Learner&) = delete;
+
+  /// For generation and for planning memory.
+  [[nodiscard]] Network& network() const;
 
   /// All of the model's parameters, whoever owns them.
   [[nodiscard]] std::vector<const ParameterSpec*> parameters() const;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "compute/matrix.h"
 #include "compute/parameter.h"
 
 namespace troupe::compute {
@@ -56,6 +57,13 @@ class ParameterGroup {
   std::vector<std::int64_t> cuts_;
 };
 
+/// A row of fp32 numbers that a model needs on the device and does not learn.
+struct Constant {
+  std::vector<float> values;
+  /// Set before the first pass.
+  Matrix on_device;
+};
+
 /// What a model declares its parameters in.
 class ParameterLayout {
  public:
@@ -64,14 +72,21 @@ class ParameterLayout {
     return groups_.emplace_back(std::move(name), groups_.size());
   }
 
+  /// The result lives as long as the layout.
+  const Constant& add_constant(std::vector<float> values) {
+    return constants_.emplace_back(Constant{std::move(values)});
+  }
+
   void lay_out(int ranks) {
     for (ParameterGroup& group : groups_) group.lay_out(ranks);
   }
 
   [[nodiscard]] const std::deque<ParameterGroup>& groups() const { return groups_; }
+  std::deque<Constant>& constants() { return constants_; }
 
  private:
   std::deque<ParameterGroup> groups_;
+  std::deque<Constant> constants_;
 };
 
 }  // namespace troupe::compute

@@ -32,6 +32,8 @@ struct Residual {
   Tensor update;
 };
 
+class DecoderMemory;
+
 struct TapeMode {
   /// Off, nothing is recorded and nothing is kept.
   bool gradients = false;
@@ -41,6 +43,8 @@ struct TapeMode {
   bool recompute = false;
   /// For a watcher.
   std::int64_t micro_batch = 0;
+  /// Set while generating, when a pass holds only each sequence's newest tokens.
+  DecoderMemory* memory = nullptr;
 };
 
 /// As in WatchedOp.
@@ -56,6 +60,8 @@ class Tape {
 
   /// Starts a forward pass.
   void begin(const TapeMode& mode);
+  /// For the ops from here on: an encoder and its decoder count their tokens apart.
+  void set_dropout_seed(const DropoutSeed* seed) { mode_.dropout_seed = seed; }
   /// Runs what was recorded, newest first, freeing each op's tensors as it goes.
   void backward() { unwind_to(0); }
 
@@ -85,13 +91,14 @@ class Tape {
       Residual out = body(in);
       mode_.gradients = true;
       out = {result(out.sum.values), result(out.update.values)};
-      record(
-          [this, in, body, first_site, d_sum = out.sum.gradient, d_update = out.update.gradient] {
-            const std::size_t depth = entries_.size();
-            next_site_ = first_site;
-            pass_on(body(in), d_sum, d_update);
-            unwind_to(depth);
-          });
+      record([this, in, body, first_site, seed = mode_.dropout_seed, d_sum = out.sum.gradient,
+              d_update = out.update.gradient] {
+        const std::size_t depth = entries_.size();
+        next_site_ = first_site;
+        mode_.dropout_seed = seed;
+        pass_on(body(in), d_sum, d_update);
+        unwind_to(depth);
+      });
       return out;
     });
   }
@@ -101,6 +108,7 @@ class Tape {
   Backend& backend() { return backend_; }
   Arena& arena() { return arena_; }
   [[nodiscard]] bool wants_gradients() const { return mode_.gradients; }
+  [[nodiscard]] DecoderMemory* memory() const { return mode_.memory; }
 
   Matrix weights(const Parameter& parameter) { return store_.weights(parameter); }
   GradientSum gradient(const Parameter& parameter) { return store_.gradient(parameter); }

@@ -7,3 +7,5 @@ troupe_library(data
     token_stream.cpp
     windows.cpp
   PUBLIC troupe_core)
+
+add_subdirectory(text)

@@ -5,30 +5,39 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 
-add_executable(troupe
-  ckpt.cpp
-  ckpt_read.cpp
-  ckpt_write.cpp
-  command_line.cpp
-  console.cpp
-  console_commands.cpp
-  console_prompt.cpp
-  console_session.cpp
-  console_status.cpp
-  doctor.cpp
-  doctor_checks.cpp
-  dumps.cpp
-  eval.cpp
-  job_environment.cpp
-  list.cpp
-  main.cpp
-  openmp_spin.cpp
-  ranks.cpp
-  report.cpp
-  signals.cpp
-  train.cpp)
-target_link_libraries(troupe PRIVATE troupe_actors CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json
-  PkgConfig::LIBEDIT)
+troupe_library(launcher
+  SOURCES
+    ckpt.cpp
+    ckpt_read.cpp
+    ckpt_write.cpp
+    command_line.cpp
+    console.cpp
+    console_commands.cpp
+    console_prompt.cpp
+    console_session.cpp
+    console_status.cpp
+    datagen.cpp
+    doctor.cpp
+    doctor_checks.cpp
+    dumps.cpp
+    eval.cpp
+    export.cpp
+    generate.cpp
+    job_environment.cpp
+    list.cpp
+    program.cpp
+    openmp_spin.cpp
+    ranks.cpp
+    report.cpp
+    signals.cpp
+    tokenize.cpp
+    train.cpp
+  PUBLIC troupe_actors
+  PRIVATE CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::LIBEDIT)
+add_subdirectory(cluster)
+
+add_executable(troupe main.cpp)
+target_link_libraries(troupe PRIVATE troupe_launcher)
 set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Arguments are parsed once, and the optimizer would double the time that CLI11 takes to build.
 set_source_files_properties(command_line.cpp PROPERTIES

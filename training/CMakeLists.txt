@@ -26,3 +26,7 @@ troupe_library(training
     together.cpp
     trainer.cpp
   PUBLIC troupe_settings troupe_checkpoint troupe_compute troupe_diagnostics)
+
+add_subdirectory(generation)
+add_subdirectory(hub)
+add_subdirectory(memory)

@@ -20,8 +20,8 @@ std::optional<Score> evaluate(LocalModel& model, const data::BatchSource& source
   const std::int64_t batches = ceil_div(examples_evaluated(source, train), train.batch_size);
 
   BatchReader reader(source, model.micro_batch_rows());
-  std::array<double, 2> sums{};
-  auto& [loss, weight] = sums;
+  std::array<double, 6> sums{};
+  auto& [loss, weight, right, right_in_five, sequences, right_sequences] = sums;
   for (std::int64_t index = 0; index < batches; ++index) {
     if (go_on && !go_on()) return std::nullopt;
     reader.read(index * train.batch_size);
@@ -29,11 +29,19 @@ std::optional<Score> evaluate(LocalModel& model, const data::BatchSource& source
       const compute::LossSum part = model.learner().evaluate(batch);
       loss += part.loss;
       weight += part.weight;
+      right += part.right;
+      right_in_five += part.right_in_five;
+      sequences += part.sequences;
+      right_sequences += part.right_sequences;
     }
   }
   together(model.communicator(), [&] { reader.throw_if_failed(); });
   model.communicator().sum(sums);
-  return Score{.loss = loss / weight, .tokens = std::llround(weight)};
+  return Score{.loss = loss / weight,
+               .tokens = std::llround(weight),
+               .accuracy = right / weight,
+               .accuracy_top5 = right_in_five / weight,
+               .accuracy_per_sequence = right_sequences / sequences};
 }
 
 }  // namespace troupe::training

@@ -4,16 +4,11 @@
 #include <functional>
 #include <optional>
 
+#include "core/metrics.h"
 #include "data/batch_source.h"
 #include "training/local_model.h"
 
 namespace troupe::training {
-
-struct Score {
-  /// The mean over the targets.
-  double loss = 0;
-  std::int64_t tokens = 0;
-};
 
 /// Scores each target of `source` once, or those of the first `train.eval_steps` global batches.
 /// All ranks call it together. They ask `go_on` before each global batch, and must get the same

@@ -17,19 +17,6 @@ bool has_held_out_data(const Settings& settings) {
   return !settings.data.eval.empty() || settings.data.eval_fraction > 0;
 }
 
-compute::ModelConfig model_config(const Settings& settings) {
-  const ModelSettings& model = settings.model;
-  return {.name = model.name,
-          .layers = model.layers,
-          .width = model.width,
-          .heads = model.heads,
-          .kv_heads = model.kv_heads,
-          .ffn = model.ffn,
-          .vocab = model.vocab,
-          .context = model.context,
-          .dropout = static_cast<float>(model.dropout)};
-}
-
 compute::Schedule schedule(const Settings& settings) {
   const OptimizerSettings& optimizer = settings.optimizer;
   return {.kind = optimizer.schedule,
@@ -58,7 +45,8 @@ compute::LearnerOptions learner_options(const Settings& settings, DType precisio
                         .weight_decay = static_cast<float>(optimizer.weight_decay),
                         .clip = static_cast<float>(optimizer.clip)},
           .sharding = settings.parallel.shard,
-          .recompute = settings.train.recompute};
+          .recompute = settings.train.recompute,
+          .optimizer_kind = optimizer.name};
 }
 
 std::string to_toml(const Settings& settings) {

@@ -11,6 +11,7 @@
 #include "compute/learner.h"
 #include "compute/models/model_config.h"
 #include "compute/optim/schedule.h"
+#include "core/metrics.h"
 #include "training/settings_value.h"
 
 namespace troupe::training {
@@ -33,18 +34,9 @@ struct RunSettings {
   bool operator==(const RunSettings&) const = default;
 };
 
-struct ModelSettings {
-  std::string name;
+struct ModelSettings : compute::ModelConfig {
   std::string hparams = "tiny";
   std::string init_from;
-  std::int64_t layers = 0;
-  std::int64_t width = 0;
-  std::int64_t heads = 0;
-  std::int64_t kv_heads = 0;
-  std::int64_t ffn = 0;
-  std::int64_t vocab = 0;
-  std::int64_t context = 0;
-  double dropout = 0;
 
   bool operator==(const ModelSettings&) const = default;
 };
@@ -54,6 +46,9 @@ struct DataSettings {
   std::vector<std::string> eval;
   double eval_fraction = 0;
   std::string tokenizer = "bytes";
+  std::string problem;
+  /// Where token shards and a problem's records are kept. Empty is a folder in `run.dir`.
+  std::string dir;
 
   bool operator==(const DataSettings&) const = default;
 };
@@ -65,6 +60,8 @@ struct TrainSettings {
   /// 0 is never.
   std::int64_t stop_at = 0;
   std::int64_t batch_size = 0;
+  /// For problems: bounds a step's batch by tokens instead; 0 is off.
+  std::int64_t batch_tokens = 0;
   /// 0 leaves it to the trainer.
   std::int64_t micro_batch_size = 0;
   std::int64_t seq_len = 0;
@@ -74,12 +71,16 @@ struct TrainSettings {
   std::int64_t eval_every = 500;
   /// The most global batches that an evaluation scores; 0 is all.
   std::int64_t eval_steps = 0;
+  /// What "best" means, for `checkpoint.keep_best`, RUN@best and `patience`.
+  Metric metric = Metric::kLoss;
+  /// Ends the run after this many evaluations in a row that are not the best so far; 0 is off.
+  std::int64_t patience = 0;
 
   bool operator==(const TrainSettings&) const = default;
 };
 
 struct OptimizerSettings {
-  std::string name = "adamw";
+  compute::OptimizerKind name = compute::OptimizerKind::kAdamW;
   double lr = 0;
   double min_lr = 0;
   compute::ScheduleKind schedule = compute::ScheduleKind::kCosine;
@@ -149,7 +150,7 @@ struct Settings {
 void assign(Settings& settings, const Values& values);
 bool has_held_out_data(const Settings& settings);
 
-compute::ModelConfig model_config(const Settings& settings);
+inline const compute::ModelConfig& model_config(const Settings& settings) { return settings.model; }
 compute::Schedule schedule(const Settings& settings);
 compute::DeviceOptions device_options(const Settings& settings);
 /// `precision` is what `train.precision` comes to on the device.

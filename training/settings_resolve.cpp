@@ -52,14 +52,23 @@ Draft carry_over(const Draft& given, const Origin& origin) {
   return draft;
 }
 
+void default_to_preset_model(Draft& draft, const compute::Preset& preset) {
+  Settings from_preset = draft.settings;
+  static_cast<compute::ModelConfig&>(from_preset.model) = preset.model;
+  for (const Setting& setting : settings_table()) {
+    // The vocabulary also depends on the data.
+    if (setting.section() != "model" || setting.name == "model.vocab") continue;
+    draft.default_to(setting.name, setting.field.get(from_preset));
+  }
+}
+
 void choose_model(Draft& draft, const compute::Preset& preset) {
   const Settings& now = draft.settings;
-  draft.default_to("model.name", preset.model.name);
-  draft.default_to("model.layers", preset.model.layers);
-  draft.default_to("model.width", preset.model.width);
-  draft.default_to("model.heads", preset.model.heads);
-  draft.default_to("model.kv_heads", preset.model.kv_heads);
-  draft.default_to("model.ffn", preset.model.ffn);
+  default_to_preset_model(draft, preset);
+  for (const auto& [name, text] : preset.recipe) {
+    draft.default_to(name, find_setting(name).domain.parse(text));
+    draft.decided.insert(name);
+  }
   draft.default_to("model.context", std::max(preset.model.context, now.train.seq_len));
   draft.default_to("train.seq_len", now.model.context);
 }
@@ -82,7 +91,7 @@ std::int64_t steps_in_epochs(const TrainSettings& train, std::int64_t examples) 
 
 void choose_recipe(Draft& draft, const compute::Preset& preset, std::int64_t examples) {
   const Settings& now = draft.settings;
-  draft.default_to("model.dropout", decimal(preset.model.dropout));
+  draft.default_to("model.dropout", preset.model.dropout);
   draft.default_to("train.batch_size", preset.batch_size);
   if (now.train.epochs > 0) draft.default_to("train.steps", steps_in_epochs(now.train, examples));
   draft.default_to("optimizer.lr", preset.learning_rate);
@@ -170,6 +179,9 @@ Experiment SettingsRequest::resolve(FileSystem& fs, const Origin& origin) const 
   // First, or a changed size would be blamed on the sizes that carried over.
   if (origin.kind == Origin::Kind::kCheckpoint) check_resume(origin.settings, settings);
 
+  if (draft.decided.contains("model.name")) {
+    draft.default_to("model.hparams", compute::default_preset(settings.model.name));
+  }
   const compute::Preset& preset = compute::presets().find(settings.model.hparams);
   choose_model(draft, preset);
   data::Dataset dataset(fs, {.train = settings.data.train,

@@ -32,24 +32,28 @@ Domain choice(Names (*choices)()) { return {.kind = Kind::kChoice, .choices = ch
 Names device_names() { return {"auto", "cpu", "cuda"}; }
 Names precision_names() { return {"auto", "fp32", "bf16"}; }
 Names schedule_names() { return {"constant", "cosine", "linear", "wsd", "noam"}; }
+Names activation_names() { return {"gelu", "relu", "swiglu", "geglu"}; }
+Names optimizer_names() { return {"adamw", "adafactor"}; }
+Names metric_names() { return {kMetricNames.begin(), kMetricNames.end()}; }
 Names sharding_names() { return {"optimizer", "full"}; }
 Names on_nan_names() { return {"stop", "skip"}; }
 
 Names model_names() {
   std::set<std::string> names;
-  for (const auto& [name, preset] : compute::presets().entries())
+  for (const auto& [name, preset] : compute::presets().entries()) {
     names.insert(preset.value.model.name);
+  }
   return {names.begin(), names.end()};
 }
 
-template <class Section, class T>
-Setting::Field field(Section Settings::* section, T Section::* member) {
+template <class Section, class T, class Owner>
+Setting::Field field(Section Settings::* section, T Owner::* member) {
   return {[=](const Settings& all) { return Value(all.*section.*member); },
           [=](Settings& all, const Value& value) { all.*section.*member = std::get<T>(value); }};
 }
 
-template <class Section, class Enum>
-Setting::Field field(Section Settings::* section, Enum Section::* member, const Names& names) {
+template <class Section, class Enum, class Owner>
+Setting::Field field(Section Settings::* section, Enum Owner::* member, const Names& names) {
   return {[=](const Settings& all) {
             return Value(names.at(static_cast<std::size_t>(all.*section.*member)));
           },
@@ -109,6 +113,39 @@ std::vector<Setting> model_section() {
        "preset, or train.seq_len if larger"},
       {"model.dropout", field(kIn, &S::dropout), kFraction, kAccepted,
        "The probability of dropping an activation.", "preset"},
+      {"model.label_smoothing", field(kIn, &S::label_smoothing), kFraction, kAccepted,
+       "The share of each training target that is spread over the other tokens.", "preset"},
+      {"model.decoder_layers", field(kIn, &S::decoder_layers), integer(0, 1024), kRefused,
+       "The decoder's blocks, in t5 and transformer. 0 is as many as the encoder's.", "preset"},
+      {"model.head_size", field(kIn, &S::head_size), integer(0, 256), kRefused,
+       "The width of an attention head. 0 is width / heads.", "preset"},
+      {"model.activation", field(kIn, &S::activation, activation_names()), choice(activation_names),
+       kRefused, "Of the feed-forward layers. gelu is the tanh form; swiglu and geglu are gated.",
+       "preset"},
+      {"model.norm_eps", field(kIn, &S::norm_eps), number(1e-30, 1), kRefused,
+       "Added to the variance in each norm.", "preset"},
+      {"model.tied", field(kIn, &S::tied), kFlag, kRefused,
+       "Uses the table of embeddings as the output layer too.", "preset"},
+      {"model.qkv_bias", field(kIn, &S::qkv_bias), kFlag, kRefused,
+       "llama: gives queries, keys and values a bias, as in Qwen2.", "preset"},
+      {"model.qk_norm", field(kIn, &S::qk_norm), kFlag, kRefused,
+       "llama: normalizes each query and key, as in Qwen3.", "preset"},
+      {"model.rope_theta", field(kIn, &S::rope_theta), number(1, 1e12), kRefused,
+       "llama: the base of the rotary frequencies.", "preset"},
+      {"model.rope_factor", field(kIn, &S::rope_factor), number(1, 1e6), kRefused,
+       "llama: divides the slow frequencies, as in Llama 3. 1 is off.", "preset"},
+      {"model.rope_low", field(kIn, &S::rope_low), positive(1e6), kRefused,
+       "llama: a frequency with fewer turns than this in rope_context is slow.", "preset"},
+      {"model.rope_high", field(kIn, &S::rope_high), positive(1e6), kRefused,
+       "llama: one with more turns than this is unchanged. Those between are blended.", "preset"},
+      {"model.rope_context", field(kIn, &S::rope_context), integer(1, 1048576), kRefused,
+       "llama: the context before it was stretched.", "preset"},
+      {"model.relative_buckets", field(kIn, &S::relative_buckets), integer(4, 128), kRefused,
+       "t5: the number of distances that attention's bias tells apart.", "preset"},
+      {"model.relative_distance", field(kIn, &S::relative_distance), integer(1, 1048576), kRefused,
+       "t5: distances from this one on share a bias.", "preset"},
+      {"model.scale_output", field(kIn, &S::scale_output), kFlag, kRefused,
+       "t5: divides the output layer's input by the square root of the width.", "preset"},
   };
 }
 
@@ -123,6 +160,10 @@ std::vector<Setting> data_section() {
        "The share of data.train, from its end, to hold out instead."},
       {"data.tokenizer", field(kIn, &S::tokenizer), choice([] { return Names{"bytes"}; }), kRefused,
        "How plain text becomes tokens."},
+      {"data.problem", field(kIn, &S::problem), kText, kRefused,
+       "A problem that supplies the examples; `troupe list problems` shows them."},
+      {"data.dir", field(kIn, &S::dir), kPath, kByContent,
+       "Where tokenized text and a problem's records are kept.", "RUN/data"},
   };
 }
 
@@ -138,6 +179,8 @@ std::vector<Setting> train_section() {
        "Saves and stops after this step, with the schedule unchanged. 0 is off."},
       {"train.batch_size", field(kIn, &S::batch_size), integer(1, 1048576), kAccepted,
        "Sequences a step, over all ranks.", "preset"},
+      {"train.batch_tokens", field(kIn, &S::batch_tokens), integer(0, 1e9), kAccepted,
+       "For problems: tokens a step, over all ranks, in sequences of like length. 0 is off."},
       {"train.micro_batch_size", field(kIn, &S::micro_batch_size), integer(0, 1048576), kPerLaunch,
        "The most sequences that a rank works on at once. It changes memory and speed, and the "
        "result only by rounding. 0 is automatic."},
@@ -152,6 +195,10 @@ std::vector<Setting> train_section() {
        "Steps between evaluations. The last step is always evaluated; 0 evaluates no other."},
       {"train.eval_steps", field(kIn, &S::eval_steps), integer(0, 1e12), kAccepted,
        "The most batches that an evaluation scores, from the start of the data. 0 is all."},
+      {"train.metric", field(kIn, &S::metric, metric_names()), choice(metric_names), kAccepted,
+       "What makes an evaluation the best, for checkpoint.keep_best, RUN@best and train.patience."},
+      {"train.patience", field(kIn, &S::patience), integer(0), kAccepted,
+       "Ends the run after this many evaluations in a row without a new best. 0 is off."},
   };
 }
 
@@ -159,7 +206,7 @@ std::vector<Setting> optimizer_section() {
   using S = OptimizerSettings;
   constexpr auto kIn = &Settings::optimizer;
   return {
-      {"optimizer.name", field(kIn, &S::name), choice([] { return Names{"adamw"}; }), kRefused,
+      {"optimizer.name", field(kIn, &S::name, optimizer_names()), choice(optimizer_names), kRefused,
        "The update rule."},
       {"optimizer.lr", field(kIn, &S::lr), number(0, kLargestFloat), kAccepted,
        "The peak learning rate.", "preset"},
@@ -199,7 +246,7 @@ std::vector<Setting> checkpoint_section() {
       {"checkpoint.keep", field(kIn, &S::keep), integer(1), kAccepted,
        "How many of the newest checkpoints stay. Pinned ones come on top."},
       {"checkpoint.keep_best", field(kIn, &S::keep_best), integer(0), kAccepted,
-       "Also keeps this many with the lowest evaluation loss."},
+       "Also keeps this many with the best train.metric."},
       {"checkpoint.keep_every", field(kIn, &S::keep_every), integer(0), kAccepted,
        "Also keeps those at multiples of this step. 0 is off."},
       {"checkpoint.keep_dataset", field(kIn, &S::keep_dataset), integer(0), kAccepted,

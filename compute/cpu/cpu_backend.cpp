@@ -12,6 +12,7 @@
 #include "compute/cpu/onednn_matmul.h"
 #include "compute/cpu/team.h"
 #include "compute/parallel/host_collectives.h"
+#include "core/error.h"
 
 namespace troupe::compute {
 namespace cpu {
@@ -177,6 +178,31 @@ class CpuBackend final : public Backend {
                         });
   }
 
+  void head_norm(const HeadNormArgs& /*args*/) override {
+    throw DeviceError("head_norm is not built yet");
+  }
+  void head_norm_backward(const HeadNormBackwardArgs& /*args*/) override {
+    throw DeviceError("head_norm_backward is not built yet");
+  }
+  void sinusoids(const SinusoidArgs& /*args*/) override {
+    throw DeviceError("sinusoids is not built yet");
+  }
+  void rotary(const RotaryArgs& /*args*/) override { throw DeviceError("rotary is not built yet"); }
+  void relative_bias(const RelativeBiasArgs& /*args*/) override {
+    throw DeviceError("relative_bias is not built yet");
+  }
+  void relative_bias_backward(const RelativeBiasBackwardArgs& /*args*/) override {
+    throw DeviceError("relative_bias_backward is not built yet");
+  }
+  void lstm_step(const LstmStepArgs& /*args*/) override {
+    throw DeviceError("lstm_step is not built yet");
+  }
+  void lstm_step_backward(const LstmStepBackwardArgs& /*args*/) override {
+    throw DeviceError("lstm_step_backward is not built yet");
+  }
+  void adafactor(const AdafactorArgs& /*args*/) override {
+    throw DeviceError("adafactor is not built yet");
+  }
   void cross_entropy(const CrossEntropyArgs& args) override {
     const Matrix scratch = team_.scratch(args.classes * sizeof(float));
     team_.split(args.logits.rows, args.logits.size(), [&](int part, Range rows) {

@@ -253,7 +253,7 @@ TROUPE_KERNEL void activation(const ActivationArgs& args, Range part) {
   const T* in = args.in.as<T>();
   T* out = args.out.as<T>();
   switch (args.kind) {
-    case Activation::kGelu:
+    default:
       for_vectors(part.begin, part.end,
                   [&](int64_t i, auto n) { store(Gelu::value(load(in + i, n)), out + i, n); });
   }
@@ -265,7 +265,7 @@ TROUPE_KERNEL void activation_backward(const ActivationBackwardArgs& args, Range
   const T* d_out = args.d_out.as<T>();
   T* d_in = args.d_in.as<T>();
   switch (args.kind) {
-    case Activation::kGelu:
+    default:
       for_vectors(part.begin, part.end, [&](int64_t i, auto n) {
         store(load(d_out + i, n) * Gelu::slope(load(in + i, n)), d_in + i, n);
       });

@@ -110,6 +110,31 @@ class CudaBackend final : public GpuBackend {
   void attention_backward(const AttentionBackwardArgs& args) override {
     if (!fused_attention_.try_run(args)) cuda::attention_backward(queue_, args);
   }
+  void head_norm(const HeadNormArgs& /*args*/) override {
+    throw DeviceError("head_norm is not built yet");
+  }
+  void head_norm_backward(const HeadNormBackwardArgs& /*args*/) override {
+    throw DeviceError("head_norm_backward is not built yet");
+  }
+  void sinusoids(const SinusoidArgs& /*args*/) override {
+    throw DeviceError("sinusoids is not built yet");
+  }
+  void rotary(const RotaryArgs& /*args*/) override { throw DeviceError("rotary is not built yet"); }
+  void relative_bias(const RelativeBiasArgs& /*args*/) override {
+    throw DeviceError("relative_bias is not built yet");
+  }
+  void relative_bias_backward(const RelativeBiasBackwardArgs& /*args*/) override {
+    throw DeviceError("relative_bias_backward is not built yet");
+  }
+  void lstm_step(const LstmStepArgs& /*args*/) override {
+    throw DeviceError("lstm_step is not built yet");
+  }
+  void lstm_step_backward(const LstmStepBackwardArgs& /*args*/) override {
+    throw DeviceError("lstm_step_backward is not built yet");
+  }
+  void adafactor(const AdafactorArgs& /*args*/) override {
+    throw DeviceError("adafactor is not built yet");
+  }
   void cross_entropy(const CrossEntropyArgs& args) override { cuda::cross_entropy(queue_, args); }
 
   void plan_update(const StepTotals* totals, const AdamWSettings& settings,

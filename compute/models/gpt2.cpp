@@ -28,8 +28,8 @@ class Block {
  public:
   Block(ParameterGroup& group, const ModelConfig& c)
       : group_(group),
-        dropout_(c.dropout),
-        attention_{.heads = c.heads, .key_heads = c.heads, .causal = true, .dropout = c.dropout},
+        dropout_(static_cast<float>(c.dropout)),
+        attention_{.heads = c.heads, .key_heads = c.heads, .causal = true, .dropout = dropout_},
         attention_norm_(group, "attention_norm", c.width),
         qkv_(group, "qkv", {c.width, 3 * c.width, kDeviation, qkv_parts(c.width)}),
         attention_out_(group, "attention_out", {c.width, c.width, residual_deviation(c)}),
@@ -73,7 +73,7 @@ std::vector<Block> make_blocks(const ModelConfig& config, ParameterLayout& layou
 class Gpt2 final : public Model {
  public:
   Gpt2(const ModelConfig& c, ParameterLayout& layout)
-      : dropout_(c.dropout),
+      : dropout_(static_cast<float>(c.dropout)),
         tables_(layout.add_group("embedding")),
         tokens_(tables_.add({.name = "tokens",
                              .shape = {c.vocab, c.width},
@@ -87,7 +87,7 @@ class Gpt2 final : public Model {
         final_group_(layout.add_group("final_norm")),
         final_norm_(final_group_, "", c.width) {}
 
-  Buffer losses(Tape& tape, const DeviceBatch& batch) const override {
+  Tensor decode(Tape& tape, const DeviceBatch& batch, const Encoded& /*encoded*/) const override {
     Residual stream;
     stream.update = tape.use(tables_, [&] {
       return embedding(tape, {&tokens_, batch.tokens}, {&positions_, batch.positions});
@@ -97,10 +97,11 @@ class Gpt2 final : public Model {
         return block.forward(tape, in, batch.segments);
       });
     }
-    const Tensor x =
-        tape.use(final_group_, [&] { return add_norm(tape, stream, final_norm_, dropout_).out; });
-    return tape.use(tables_, [&] { return classifier_loss(tape, x, tokens_, batch); });
+    return tape.use(final_group_,
+                    [&] { return add_norm(tape, stream, final_norm_, dropout_).out; });
   }
+
+  [[nodiscard]] OutputLayer output() const override { return {&tables_, &tokens_}; }
 
  private:
   float dropout_;
@@ -124,9 +125,11 @@ void check(const ModelConfig& config) {
 
 void register_gpt2(Registry<Architecture>& architectures, Registry<Preset>& presets) {
   architectures.add("gpt2", "a decoder with learned positions, layer norm and GELU",
-                    {check, [](const ModelConfig& config, ParameterLayout& layout) {
+                    {check,
+                     [](const ModelConfig& config, ParameterLayout& layout) {
                        return std::make_unique<Gpt2>(config, layout);
-                     }});
+                     },
+                     "tiny"});
 
   const auto from_scratch = [](std::int64_t layers, std::int64_t width, std::int64_t heads,
                                std::int64_t context) {

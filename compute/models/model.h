@@ -2,6 +2,8 @@
 
 #include <functional>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "compute/device_batch.h"
 #include "compute/models/model_config.h"
@@ -10,13 +12,25 @@
 
 namespace troupe::compute {
 
-/// A network, written in ops. It names no device and no rank.
+/// What an encoder hands to its decoder.
+using Encoded = std::vector<Tensor>;
+
+/// The last layer: logits = x * table^T.
+struct OutputLayer {
+  const ParameterGroup* group = nullptr;
+  const Parameter* table = nullptr;
+};
+
+/// A network, written in ops. It names no device and no rank. A pass of `encode`, `decode` and the
+/// output layer must use every parameter group.
 class Model {
  public:
   virtual ~Model() = default;
 
-  /// Each token's weighted loss. Every pass must use every parameter group.
-  virtual Buffer losses(Tape& tape, const DeviceBatch& batch) const = 0;
+  virtual Encoded encode(Tape& /*tape*/, const DeviceSequences& /*source*/) const { return {}; }
+  /// The output layer's input for each token.
+  virtual Tensor decode(Tape& tape, const DeviceBatch& batch, const Encoded& encoded) const = 0;
+  [[nodiscard]] virtual OutputLayer output() const = 0;
 };
 
 struct Architecture {
@@ -24,6 +38,8 @@ struct Architecture {
   std::function<void(const ModelConfig&)> check;
   /// Declares the model's parameters in the layout, which outlives the model.
   std::function<std::unique_ptr<Model>(const ModelConfig&, ParameterLayout&)> build;
+  std::string default_preset;
+  bool has_encoder = false;
 };
 
 /// What `model.name` names.

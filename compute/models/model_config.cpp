@@ -43,6 +43,14 @@ Registry<Architecture>& architectures() { return registries().architectures; }
 
 Registry<Preset>& presets() { return registries().presets; }
 
+const std::string& default_preset(const std::string& architecture) {
+  return architectures().find(architecture).default_preset;
+}
+
+bool has_encoder(const std::string& architecture) {
+  return architectures().find(architecture).has_encoder;
+}
+
 ModelConfig resolve(ModelConfig config) {
   const Architecture& architecture = architectures().find(config.name);
   if (config.kv_heads == 0) config.kv_heads = config.heads;

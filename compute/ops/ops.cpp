@@ -225,7 +225,7 @@ Tensor self_attention(Tape& tape, const Tensor& qkv, const Segments& segments,
 }
 
 Buffer classifier_loss(Tape& tape, const Tensor& x, const Parameter& table,
-                       const DeviceBatch& batch) {
+                       const DeviceBatch& batch, const ClassifierSpec& spec) {
   const Operand weights = weights_of(tape, "table", &table);
   const std::int64_t tokens = x.values.rows;
   check_size("classifier_loss", "the input's width", x.values.cols, weights.cols);
@@ -244,7 +244,8 @@ Buffer classifier_loss(Tape& tape, const Tensor& x, const Parameter& table,
     const Matrix logits = logit_memory.slice_rows(0, count);
     backend.matmul({.a = rows, .b = weights, .out = logits, .transpose_b = true});
     backend.cross_entropy({logits, table.spec.rows(), batch.targets + first,
-                           batch.loss_weights + first, losses.as<float>() + first, training});
+                           batch.loss_weights + first, losses.as<float>() + first, training,
+                           spec.smoothing, spec.ranks != nullptr ? spec.ranks + first : nullptr});
     if (!training) continue;
     d_table = tape.gradient(table);
     product_backward(tape, rows, table, logits, d_x.slice_rows(first, count), d_table);

@@ -43,11 +43,17 @@ struct AttentionSpec {
 Tensor self_attention(Tape& tape, const Tensor& qkv, const Segments& segments,
                       const AttentionSpec& spec);
 
+struct ClassifierSpec {
+  /// Both as in CrossEntropyArgs.
+  float smoothing = 0;
+  std::int32_t* ranks = nullptr;
+};
+
 /// Each token's weighted cross-entropy under the logits x * table^T, as one fp32 row.
 ///
 /// This ends a model: what backward differentiates is the sum of the result. The logits exist only
 /// a few tokens at a time, so their gradient is taken here and now.
 Buffer classifier_loss(Tape& tape, const Tensor& x, const Parameter& table,
-                       const DeviceBatch& batch);
+                       const DeviceBatch& batch, const ClassifierSpec& spec);
 
 }  // namespace troupe::compute

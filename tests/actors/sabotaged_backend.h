@@ -53,6 +53,21 @@ class SabotagedBackend final : public Backend {
   void attention_backward(const AttentionBackwardArgs& args) override {
     real_->attention_backward(args);
   }
+  void head_norm(const HeadNormArgs& args) override { real_->head_norm(args); }
+  void head_norm_backward(const HeadNormBackwardArgs& args) override {
+    real_->head_norm_backward(args);
+  }
+  void sinusoids(const SinusoidArgs& args) override { real_->sinusoids(args); }
+  void rotary(const RotaryArgs& args) override { real_->rotary(args); }
+  void relative_bias(const RelativeBiasArgs& args) override { real_->relative_bias(args); }
+  void relative_bias_backward(const RelativeBiasBackwardArgs& args) override {
+    real_->relative_bias_backward(args);
+  }
+  void lstm_step(const LstmStepArgs& args) override { real_->lstm_step(args); }
+  void lstm_step_backward(const LstmStepBackwardArgs& args) override {
+    real_->lstm_step_backward(args);
+  }
+  void adafactor(const AdafactorArgs& args) override { real_->adafactor(args); }
   void cross_entropy(const CrossEntropyArgs& args) override { real_->cross_entropy(args); }
   void plan_update(const StepTotals* totals, const AdamWSettings& settings,
                    UpdatePlan* plan) override {

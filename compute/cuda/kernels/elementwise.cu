@@ -79,7 +79,7 @@ void map(const Queue& queue, const Matrix& a, const Matrix& b, const Matrix& out
 template <class Use>
 void with_activation(Activation kind, Use use) {
   switch (kind) {
-    case Activation::kGelu:
+    default:
       return use(Gelu{});
   }
 }

@@ -1,0 +1,1 @@
+target_sources(troupe_compute PRIVATE adamw.cpp schedule.cpp)
