@@ -28,13 +28,18 @@ class Matcher {
     const GraphDiff graphs = diff(saved_, live_);
     report.warnings = graphs.match.warnings;
     pair_up(graphs.match.pairs);
-    for (const Variable& variable : layout.variables) match_variable(variable, layout.slots);
+    std::set<std::string> slot_names;
+    for (const Variable& variable : layout.variables) {
+      const std::vector<Slot> slots = slots_of(layout, variable);
+      for (const Slot& slot : slots) slot_names.insert(slot.name);
+      match_variable(variable, slots);
+    }
     for (const NodePath& item : graphs.only_in_saved) {
       if (item.path.starts_with("root.model.") && !value_key(saved_.node(item.node)).empty()) {
         report.extra.push_back(item.path);
       }
     }
-    if (!layout.slots.empty()) find_extra_slots(layout.slots);
+    if (!slot_names.empty()) find_extra_slots(slot_names);
   }
 
   StateDiff report;
@@ -63,19 +68,20 @@ class Matcher {
     }
   }
 
-  void match_variable(const Variable& variable, const std::vector<std::string>& slots) {
+  void match_variable(const Variable& variable, const std::vector<Slot>& slots) {
     const auto node = saved_nodes_.find(tensor_key(variable.path));
     if (node == saved_nodes_.end()) {
       report.missing.push_back(variable.path);
       return;
     }
-    if (!match_tensor(variable, "", value_key(saved_.node(node->second)))) return;
-    for (const std::string& slot : slots) {
-      match_tensor(variable, slot, saved_slots_[{node->second, slot}]);
+    if (!match_tensor(variable, "", variable.shape, value_key(saved_.node(node->second)))) return;
+    for (const Slot& slot : slots) {
+      match_tensor(variable, slot.name, slot.shape, saved_slots_[{node->second, slot.name}]);
     }
   }
 
-  bool match_tensor(const Variable& variable, const std::string& slot, const std::string& key) {
+  bool match_tensor(const Variable& variable, const std::string& slot, const Shape& shape,
+                    const std::string& key) {
     const std::string label = slot.empty()
                                   ? variable.path
                                   : fmt::format("the optimizer's {} for {}", slot, variable.path);
@@ -84,17 +90,17 @@ class Matcher {
       return false;
     }
     const Entry& entry = bundle_.entry(key);
-    if (entry.dtype != DType::kFloat32 || entry.shape != variable.shape) {
+    if (entry.dtype != DType::kFloat32 || entry.shape != shape) {
       report.reshaped.push_back(fmt::format("{} is {} {} there and float32 {} here", label,
                                             name_of(entry.dtype), troupe::to_string(entry.shape),
-                                            troupe::to_string(variable.shape)));
+                                            troupe::to_string(shape)));
       return false;
     }
     sources[tensor_key(variable.path, slot)] = key;
     return true;
   }
 
-  void find_extra_slots(const std::vector<std::string>& wanted) {
+  void find_extra_slots(const std::set<std::string>& wanted) {
     std::set<std::string> names;
     for (const auto& [place, key] : saved_slots_) names.insert(place.second);
     for (const std::string& name : wanted) names.erase(name);
@@ -145,7 +151,7 @@ StateDiff restore_state(FileSystem& fs, const RestoreRequest& request) {
   }
   std::vector<ReadTarget> targets;
   for (const Piece& piece : request.pieces) {
-    const Slice rows = row_slice(variable_of(request.layout, piece).shape, piece.rows);
+    const Slice rows = row_slice(whole_shape(request.layout, piece), piece.rows);
     targets.push_back(
         {matcher.sources.at(tensor_key(piece.variable, piece.slot)), rows, piece.values});
   }

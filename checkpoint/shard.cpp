@@ -12,7 +12,7 @@ namespace {
 std::int64_t state_bytes(const ShardRequest& request) {
   std::int64_t elements = 0;
   for (const Piece& piece : request.pieces) {
-    const Shape& shape = variable_of(request.layout, piece).shape;
+    const Shape shape = whole_shape(request.layout, piece);
     elements += element_count(slice_shape(row_slice(shape, piece.rows), shape));
   }
   return elements * std::int64_t{sizeof(float)};
@@ -34,7 +34,7 @@ void make_worker_folder(FileSystem& fs, const ShardRequest& request, SaveProgres
 void add_pieces(BundleWriter& writer, const ShardRequest& request, SaveProgress& progress) {
   for (const Piece& piece : request.pieces) {
     if (piece.rows.empty()) continue;
-    const Shape& shape = variable_of(request.layout, piece).shape;
+    const Shape shape = whole_shape(request.layout, piece);
     const auto fill = [&](std::span<std::byte> to, std::int64_t offset) {
       const std::byte* from = static_cast<const std::byte*>(piece.values) + offset;
       progress.while_held([&] {

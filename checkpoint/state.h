@@ -9,6 +9,12 @@
 
 namespace troupe::checkpoint {
 
+/// An fp32 tensor, with at least one axis, that the optimizer keeps for a variable.
+struct Slot {
+  std::string name;
+  Shape shape;
+};
+
 /// One fp32 parameter of the model, with at least one axis.
 struct Variable {
   /// With "/" between its parts, such as "blocks/0/qkv/weight".
@@ -16,6 +22,8 @@ struct Variable {
   Shape shape;
   /// Other paths to the same weights.
   std::vector<std::string> aliases;
+  /// Its own slots, beside those that the layout gives every variable.
+  std::vector<Slot> slots;
 };
 
 /// The whole state, whichever ranks own it. The same on all ranks.

@@ -81,23 +81,24 @@ ObjectGraph graph_of(const StateLayout& layout) {
   tree.connect("model");
   tree.connect("optimizer/iterations", tree.add_variable("iterations", kUpdateCountKey));
   tree.connect("step", tree.add_variable("step", kStepKey));
-  std::map<std::string, std::string> path_of_key;
+  // For each slot's name, the paths of the variables that have it, by their keys.
+  std::map<std::string, std::map<std::string, std::string>> holders;
   for (const Variable& variable : layout.variables) {
-    path_of_key[tensor_key(variable.path)] = variable.path;
+    for (const Slot& slot : slots_of(layout, variable)) {
+      holders[slot.name][tensor_key(variable.path)] = variable.path;
+    }
     const int node = tree.add_variable(variable.path, tensor_key(variable.path));
     tree.connect("model/" + variable.path, node);
     for (const std::string& alias : variable.aliases) tree.connect("model/" + alias, node);
   }
   tree.graph = breadth_first(tree.graph);
 
-  std::vector<std::string> slots = layout.slots;
-  std::ranges::sort(slots);
   const auto reachable = static_cast<int>(tree.graph.nodes.size());
-  for (const std::string& slot : slots) {
+  for (const auto& [slot, path_of_key] : holders) {
     for (int id = 0; id < reachable; ++id) {
       const std::vector<Attribute>& owned = tree.graph.node(id).attributes;
       if (owned.empty() || !path_of_key.contains(owned.front().key)) continue;
-      const std::string& path = path_of_key[owned.front().key];
+      const std::string& path = path_of_key.at(owned.front().key);
       const int node = tree.add_variable(fmt::format("{}/{}", path, slot), tensor_key(path, slot));
       tree.graph.nodes[kOptimizerNode].slots.push_back({id, slot, node});
     }
@@ -110,13 +111,28 @@ ObjectGraph graph_of(const StateLayout& layout) {
 
 const Variable& variable_of(const StateLayout& layout, const Piece& piece) {
   const auto found = std::ranges::find(layout.variables, piece.variable, &Variable::path);
-  if (found == layout.variables.end() || found->shape.empty() || piece.rows.begin < 0 ||
-      piece.rows.size() < 0 || piece.rows.end > found->shape.front() ||
-      (!piece.slot.empty() && std::ranges::count(layout.slots, piece.slot) == 0)) {
+  if (found == layout.variables.end()) throw InputError("the model has no " + piece.variable);
+  return *found;
+}
+
+std::vector<Slot> slots_of(const StateLayout& layout, const Variable& variable) {
+  std::vector<Slot> slots = variable.slots;
+  for (const std::string& name : layout.slots) slots.push_back({name, variable.shape});
+  return slots;
+}
+
+Shape whole_shape(const StateLayout& layout, const Piece& piece) {
+  const Variable& variable = variable_of(layout, piece);
+  Shape shape = piece.slot.empty() ? variable.shape : Shape{};
+  for (const Slot& slot : slots_of(layout, variable)) {
+    if (slot.name == piece.slot) shape = slot.shape;
+  }
+  if (shape.empty() || piece.rows.begin < 0 || piece.rows.size() < 0 ||
+      piece.rows.end > shape.front()) {
     throw InputError(fmt::format("the model has no rows {} to {} of {}", piece.rows.begin,
                                  piece.rows.end, tensor_key(piece.variable, piece.slot)));
   }
-  return *found;
+  return shape;
 }
 
 }  // namespace troupe::checkpoint

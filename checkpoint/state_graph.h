@@ -24,7 +24,14 @@ bool is_slot_key(std::string_view key);
 /// lies below another.
 ObjectGraph graph_of(const StateLayout& layout);
 
-/// Throws InputError unless the layout has the piece's variable, slot and rows.
+/// Throws InputError unless the layout has the piece's variable.
 const Variable& variable_of(const StateLayout& layout, const Piece& piece);
+
+/// All that the optimizer keeps for one of the layout's variables.
+std::vector<Slot> slots_of(const StateLayout& layout, const Variable& variable);
+
+/// The shape of the tensor that `piece` is part of. Throws InputError unless the layout has the
+/// piece's variable, slot and rows.
+Shape whole_shape(const StateLayout& layout, const Piece& piece);
 
 }  // namespace troupe::checkpoint

@@ -1,12 +1,15 @@
 #include "compute/learner.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <iterator>
 
 #include "compute/initial_weights.h"
 #include "compute/network.h"
 #include "compute/ops/ops.h"
-#include "compute/optim/adamw.h"
+#include "compute/optim/optimizer.h"
+#include "core/error.h"
 
 namespace troupe::compute {
 namespace {
@@ -60,28 +63,21 @@ struct Learner::Parts : Network {
       : Network(device, options),
         key(key_from_seed(options.seed)),
         recompute(options.recompute),
-        optimizer(backend, layout, store, options.optimizer),
+        optimizer(options.trains ? make_optimizer(options, backend, layout, store) : nullptr),
         scalar_memory(allocate_zeros(backend, sizeof(Scalars))),
-        scalars(reinterpret_cast<Scalars*>(scalar_memory.get())) {
-    list_pieces(state, "", [&](const auto& group) { return store.master_share(group).data; });
-    for (std::size_t slot = 0; slot < AdamW::kSlots.size(); ++slot) {
-      list_pieces(state, AdamW::kSlots.at(slot),
-                  [&](const auto& group) { return optimizer.slot_share(group, slot); });
-    }
+        scalars(reinterpret_cast<Scalars*>(scalar_memory.get())),
+        state(pieces_in(&WeightStore::master_share)) {
+    if (optimizer) std::ranges::copy(optimizer->state(), std::back_inserter(state));
   }
 
-  /// Appends the owned rows of each parameter, in buffers that start at `share_of(group)`.
-  void list_pieces(std::vector<StatePiece>& pieces, std::string_view slot,
-                   const std::function<void*(const ParameterGroup&)>& share_of) const {
-    const int rank = backend.collectives().rank();
-    for (const ParameterGroup& group : layout.groups()) {
-      for (const Parameter& parameter : group.parameters()) {
-        const Matrix owned = store.owned_part(parameter, share_of(group));
-        if (!owned) continue;
-        pieces.push_back({&parameter.spec, std::string(slot), group.owned_rows(parameter, rank),
-                          owned.as<float>()});
-      }
-    }
+  [[nodiscard]] std::vector<StatePiece> pieces_in(
+      Matrix (WeightStore::*share)(const ParameterGroup&) const) const {
+    return owned_pieces(layout, store, backend.collectives().rank(), "",
+                        [&](const ParameterGroup& group) { return (store.*share)(group).data; });
+  }
+
+  void require_training() const {
+    if (!optimizer) throw Error("this model was opened for evaluation and generation only");
   }
 
   /// Runs `work`, whose calls depend only on its kind, its flags and the sizes of the batch.
@@ -134,7 +130,8 @@ struct Learner::Parts : Network {
   std::int64_t id = next_id();
   RandomKey key;
   bool recompute;
-  AdamW optimizer;
+  /// Null unless the learner trains.
+  std::unique_ptr<Optimizer> optimizer;
   DeviceMemory scalar_memory;
   /// A device pointer.
   Scalars* scalars;
@@ -158,8 +155,8 @@ std::vector<const ParameterSpec*> Learner::parameters() const {
   return specs;
 }
 
-std::vector<std::string> Learner::slot_names() {
-  return {AdamW::kSlots.begin(), AdamW::kSlots.end()};
+std::vector<SlotSpec> Learner::slots(const ParameterSpec& parameter) const {
+  return parts_->optimizer ? parts_->optimizer->slots(parameter) : std::vector<SlotSpec>{};
 }
 
 std::span<const StatePiece> Learner::state() const { return parts_->state; }
@@ -195,6 +192,7 @@ void Learner::adopt_state(std::int64_t update_count) {
 
 void Learner::accumulate(const Batch& batch, const MicroBatchPlace& place) {
   Parts& p = *parts_;
+  p.require_training();
   const DeviceBatch sent = p.uploader.upload(batch, p.key.named("dropout").fork(place.step));
   p.micro_batch = place.first ? 0 : p.micro_batch + 1;
   p.run(kAccumulate, sent, place, [&] {
@@ -210,9 +208,10 @@ void Learner::accumulate(const Batch& batch, const MicroBatchPlace& place) {
 
 void Learner::update(double learning_rate, const Votes& votes) {
   Parts& p = *parts_;
+  p.require_training();
   p.backend.upload(&p.scalars->totals.votes, std::as_bytes(std::span(votes)));
   upload_value(p.backend, &p.scalars->plan.learning_rate, static_cast<float>(learning_rate));
-  p.run(kUpdate, {}, {}, [&] { p.optimizer.update(&p.scalars->totals, &p.scalars->plan); });
+  p.run(kUpdate, {}, {}, [&] { p.optimizer->update(&p.scalars->totals, &p.scalars->plan); });
   if (p.tape.is_watched()) show_update(p.tape.watcher());
 }
 
@@ -246,16 +245,15 @@ LossSum Learner::evaluate(const Batch& batch) {
 }
 
 std::vector<StatePiece> Learner::gradients() const {
-  std::vector<StatePiece> pieces;
-  parts_->list_pieces(pieces, "",
-                      [&](const auto& group) { return parts_->store.gradient_share(group).data; });
-  return pieces;
+  parts_->require_training();
+  return parts_->pieces_in(&WeightStore::gradient_share);
 }
 
 void Learner::watch(Watcher watcher) { parts_->tape.set_watcher(std::move(watcher)); }
 
 void Learner::show_update(const Watcher& watcher) {
-  parts_->optimizer.show_update(watcher, &parts_->scalars->plan, &parts_->scalars->scratch);
+  parts_->require_training();
+  parts_->optimizer->show_update(watcher, &parts_->scalars->plan, &parts_->scalars->scratch);
 }
 
 std::string Learner::own_non_finite_part() const {

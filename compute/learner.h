@@ -36,17 +36,30 @@ struct LearnerOptions {
   bool trains = true;
 };
 
+/// A tensor that the optimizer keeps for a parameter.
+struct SlotSpec {
+  std::string name;
+  Shape shape;
+};
+
 /// The rows that this rank owns of one parameter, or of one of its optimizer slots.
 struct StatePiece {
   const ParameterSpec* parameter = nullptr;
-  /// Empty for the master weights; else a name from `Learner::slot_names`.
+  /// Empty for the master weights; else a name from `Learner::slots`.
   std::string slot;
   Range rows;
   /// Device memory, dense.
   float* values = nullptr;
+  /// The numbers in each of `rows`. A slot need not have its parameter's shape.
+  std::int64_t row_size = 1;
 
+  /// A vector is one row.
+  [[nodiscard]] Matrix matrix() const {
+    return parameter->is_matrix() ? Matrix::dense(values, DType::kFloat32, rows.size(), row_size)
+                                  : Matrix::dense(values, DType::kFloat32, 1, rows.size());
+  }
   [[nodiscard]] std::size_t bytes() const {
-    return static_cast<std::size_t>(rows.size() * parameter->row_size()) * sizeof(float);
+    return static_cast<std::size_t>(rows.size() * row_size) * sizeof(float);
   }
 };
 
@@ -104,8 +117,10 @@ class Learner {
 
   /// All of the model's parameters, whoever owns them.
   [[nodiscard]] std::vector<const ParameterSpec*> parameters() const;
-  /// What the optimizer keeps per parameter, each in the parameter's shape.
-  [[nodiscard]] static std::vector<std::string> slot_names();
+  /// What the optimizer keeps for one of them. Nothing, unless the learner trains.
+  [[nodiscard]] std::vector<SlotSpec> slots(const ParameterSpec& parameter) const;
+  /// AdamW's. Use `slots` instead.
+  [[nodiscard]] static std::vector<std::string> slot_names() { return {"m", "v"}; }
   /// This rank's share of the state; no piece is empty. Only `update` changes the values, so from
   /// `finish_step` until then another thread may read them with Backend::download_settled.
   [[nodiscard]] std::span<const StatePiece> state() const;

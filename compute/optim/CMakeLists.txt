@@ -1,1 +1,1 @@
-target_sources(troupe_compute PRIVATE adamw.cpp schedule.cpp)
+target_sources(troupe_compute PRIVATE adamw.cpp optimizer.cpp schedule.cpp)

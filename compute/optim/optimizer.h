@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "compute/learner.h"
+#include "compute/parallel/weight_store.h"
+#include "compute/watch.h"
+
+namespace troupe::compute {
+
+/// Turns a step's gradient into new weights. Each rank updates the rows that it owns, and each
+/// number of the optimizer's state has exactly one owner. The state starts at zero.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+
+  /// What it keeps for a parameter, over all ranks.
+  [[nodiscard]] virtual std::vector<SlotSpec> slots(const ParameterSpec& parameter) const = 0;
+  /// This rank's share of those slots. No piece is empty.
+  [[nodiscard]] virtual std::vector<StatePiece> state() const = 0;
+
+  /// Completes `totals`, sums them over the ranks, and applies the update that they call for.
+  /// Afterwards every rank has the new working weights. Both arguments are in device memory, and
+  /// the host reads nothing meanwhile.
+  void update(StepTotals* totals, UpdatePlan* plan);
+
+  /// Shows the last update as two ops for each parameter, on this rank's rows: the sum of the
+  /// gradient's squares, which it takes again into `scratch`, and then the update itself.
+  void show_update(const Watcher& watcher, UpdatePlan* plan, double* scratch) const;
+
+ protected:
+  /// `name` is that of the op which a watcher sees.
+  Optimizer(std::string_view name, Backend& backend, const ParameterLayout& layout,
+            WeightStore& store, const AdamWSettings& settings)
+      : backend_(backend), layout_(layout), store_(store), settings_(settings), name_(name) {}
+
+  /// Changes this rank's share of each group as `plan` says, and calls `publish` for it.
+  virtual void apply(UpdatePlan* plan) = 0;
+  void publish(const ParameterGroup& group);
+
+  Backend& backend_;
+  const ParameterLayout& layout_;
+  WeightStore& store_;
+  AdamWSettings settings_;
+
+ private:
+  std::string_view name_;
+};
+
+std::unique_ptr<Optimizer> make_optimizer(const LearnerOptions& options, Backend& backend,
+                                          const ParameterLayout& layout, WeightStore& store);
+
+/// This rank's rows of each parameter, in buffers that are laid out like the groups' master shares
+/// and start at `share_of(group)`.
+std::vector<StatePiece> owned_pieces(const ParameterLayout& layout, const WeightStore& store,
+                                     int rank, std::string_view slot,
+                                     const std::function<void*(const ParameterGroup&)>& share_of);
+
+}  // namespace troupe::compute
