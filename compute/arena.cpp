@@ -21,15 +21,21 @@ Buffer Arena::allocate(DType dtype, std::int64_t rows, std::int64_t cols) {
                     std::pmr::polymorphic_allocator<>(&host_pool_))};
 }
 
+void Arena::reserve(std::size_t bytes) {
+  if (bytes == 0) return;
+  chunks_.push_back(backend_.allocate(bytes));
+  reserved_bytes_ += bytes;
+  gaps_.push_back({chunks_.size() - 1, 0, bytes});
+}
+
 Arena::Extent Arena::take(std::size_t bytes) {
   auto gap = std::ranges::find_if(gaps_, [&](const Extent& e) { return e.end - e.begin >= bytes; });
   if (gap == gaps_.end()) {
-    const std::size_t size = std::max(bytes, kSmallestChunk);
-    chunks_.push_back(backend_.allocate(size));
-    reserved_bytes_ += size;
-    gap = gaps_.insert(gaps_.end(), {chunks_.size() - 1, 0, size});
+    reserve(std::max(bytes, kSmallestChunk));
+    gap = std::prev(gaps_.end());
   }
   const Extent taken{gap->chunk, gap->begin, gap->begin + bytes};
+  if (taken.chunk == 0) high_water_ = std::max(high_water_, taken.end);
   gap->begin = taken.end;
   if (gap->begin == gap->end) gaps_.erase(gap);
   return taken;

@@ -46,7 +46,13 @@ class Arena {
                                    std::forward<Args>(args)...);
   }
 
+  /// Gets `bytes` more from the device, in one piece. Called first with all that the steps will
+  /// need, it spares the waste of growing piece by piece.
+  void reserve(std::size_t bytes);
+
   [[nodiscard]] std::size_t reserved_bytes() const { return reserved_bytes_; }
+  /// How far into the first piece any buffer has reached.
+  [[nodiscard]] std::size_t high_water() const { return high_water_; }
 
  private:
   struct Extent {
@@ -66,6 +72,7 @@ class Arena {
   /// Sorted, and never adjacent.
   std::vector<Extent> gaps_;
   std::size_t reserved_bytes_ = 0;
+  std::size_t high_water_ = 0;
 };
 
 }  // namespace troupe::compute

@@ -10,6 +10,7 @@ void Tape::begin(const TapeMode& mode) {
   used_.clear();
   scope_ = nullptr;
   next_site_ = 0;
+  store_.begin_pass(mode.gradients);
 }
 
 const ParameterGroup* Tape::enter(const ParameterGroup& group) {
@@ -47,6 +48,12 @@ void Tape::reduce(const ParameterGroup& group) {
   }
 }
 
+void Tape::record_reductions(std::size_t first) {
+  for (std::size_t i = first; i < used_.size(); ++i) {
+    record([this, group = used_[i]] { reduce(*group); });
+  }
+}
+
 void Tape::pass_on(const Residual& to, const GradientSlot& d_sum, const GradientSlot& d_update) {
   add_gradient(to.sum.gradient, take_gradient(d_sum));
   add_gradient(to.update.gradient, take_gradient(d_update));
@@ -57,7 +64,6 @@ void Tape::unwind_to(std::size_t depth) {
     const std::shared_ptr<Entry> entry = std::move(entries_.back());
     entries_.pop_back();
     entry->run();
-    backend_.collectives().progress();
   }
 }
 
@@ -84,6 +90,7 @@ void Tape::add_gradient(const GradientSlot& slot, Buffer gradient) {
 
 void Tape::report(const OpName& name, Pass pass, std::initializer_list<Operand> inputs,
                   std::initializer_list<Operand> outputs, Exchange exchange) {
+  backend_.collectives().progress();
   if (!watcher_) return;
   watcher_({.scope = scope_ != nullptr ? std::string_view(scope_->name()) : "",
             .layer = name.layer,

@@ -81,16 +81,19 @@ class Tape {
     return result;
   }
 
-  /// Like `use`, for `body(in)`, which may be copied and called again in backward.
+  /// Like `use`, for `body(in)`, which may be copied and called again in backward. It may read
+  /// other tensors too, and must then hold copies of them: their owners are gone by that time.
   template <class Body>
   Residual block(const ParameterGroup& group, const Residual& in, const Body& body) {
     return use(group, [&] {
       if (!mode_.gradients || !mode_.recompute) return body(in);
       const std::uint32_t first_site = next_site_;
+      const std::size_t used_before = used_.size();
       mode_.gradients = false;
       Residual out = body(in);
       mode_.gradients = true;
       out = {result(out.sum.values), result(out.update.values)};
+      record_reductions(used_before);
       record([this, in, body, first_site, seed = mode_.dropout_seed, d_sum = out.sum.gradient,
               d_update = out.update.gradient] {
         const std::size_t depth = entries_.size();
@@ -129,7 +132,7 @@ class Tape {
   /// Empties the slot. The result is absent if no user of the tensor reached the loss.
   static Buffer take_gradient(const GradientSlot& slot) { return std::exchange(*slot, {}); }
 
-  /// Every op calls this after its kernels, in both passes.
+  /// Every op calls this after its kernels, in both passes. It also lets collectives advance.
   void report(const OpName& name, Pass pass, std::initializer_list<Operand> inputs,
               std::initializer_list<Operand> outputs, Exchange exchange = Exchange::kNone);
 
@@ -149,6 +152,8 @@ class Tape {
   const ParameterGroup* enter(const ParameterGroup& group);
   void leave(const ParameterGroup& group, const ParameterGroup* outer);
   void reduce(const ParameterGroup& group);
+  /// For the groups from `used_[first]` on, whose earliest use was not recorded.
+  void record_reductions(std::size_t first);
   void pass_on(const Residual& to, const GradientSlot& d_sum, const GradientSlot& d_update);
   void unwind_to(std::size_t depth);
 

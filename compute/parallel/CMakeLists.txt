@@ -1,2 +1,2 @@
 target_sources(troupe_compute PRIVATE
-  cores.cpp host_collectives.cpp mpi_communicator.cpp weight_store.cpp)
+  cores.cpp counting_backend.cpp host_collectives.cpp mpi_communicator.cpp weight_store.cpp)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -31,6 +32,24 @@ class Collectives {
   virtual void wait() = 0;
   /// Lets started collectives advance, where they need the host's help. Never blocks.
   virtual void progress() = 0;
+
+  /// Remembers the collectives started so far under a small number of the caller's choice, in place
+  /// of what that number stood for.
+  virtual void mark(std::size_t /*number*/) {}
+  /// Like `wait`, but it need not wait for collectives that were started after the mark.
+  virtual void wait_for(std::size_t /*number*/) { wait(); }
+  /// After a failure: stops touching the buffers of unfinished collectives, so that they can be
+  /// freed. If there were any, no further collective may follow.
+  virtual void abandon() noexcept {}
+
+  /// Forgets earlier checks, and tells whether `checked_reduce_scatter` checks anything.
+  virtual bool begin_checks() { return false; }
+  /// A `reduce_scatter` that looks at the terms while it adds them. If the square of one of this
+  /// rank's is not finite, the next `all_reduce` with a non-finite result sets `*note` to NaN.
+  virtual void checked_reduce_scatter(float* buffer, std::span<const std::int64_t> cuts,
+                                      double* /*note*/) {
+    reduce_scatter(buffer, cuts);
+  }
 };
 
 }  // namespace troupe::compute

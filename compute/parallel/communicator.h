@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,13 @@ struct RankPlace {
   /// Among the ranks on this host.
   int local_rank = 0;
   int local_size = 1;
+};
+
+struct TransferCounts {
+  std::int64_t sends = 0;
+  std::int64_t receives = 0;
+
+  bool operator==(const TransferCounts&) const = default;
 };
 
 /// Moves host memory between the ranks of a job. One thread at a time may use it.
@@ -40,6 +48,12 @@ class Communicator {
   /// Advances the transfers, and tells whether all are done.
   virtual bool test() = 0;
   virtual void wait() = 0;
+  /// Advances the transfers, and counts those of each kind from the oldest unfinished one on. With
+  /// `block`, it may wait until a count has fallen.
+  virtual TransferCounts unfinished(bool /*block*/) {
+    wait();
+    return {};
+  }
 };
 
 }  // namespace troupe::compute

@@ -2,9 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace troupe::compute {
 namespace {
+
+// The collectives' marks.
+constexpr std::size_t kReductionMark = 0;
+std::size_t gather_mark(std::size_t group) { return 1 + group; }
 
 Matrix part(const Matrix& row, const Range& range) {
   return Matrix::dense(row.slice_cols(range.begin, range.size()).data, row.dtype, 1, range.size());
@@ -20,13 +25,13 @@ Matrix view_of(const Parameter& parameter, const Matrix& group) {
 }  // namespace
 
 WeightStore::WeightStore(Backend& backend, Arena& arena, const ParameterLayout& layout,
-                         DType precision, Sharding sharding)
+                         DType precision, Sharding sharding, bool trains)
     : backend_(backend),
       arena_(arena),
       layout_(layout),
       precision_(precision),
       fully_sharded_(sharding == Sharding::kFull) {
-  if (backend.collectives().size() > 1) {
+  if (trains && backend.collectives().size() > 1) {
     own_squares_ = allocate_zeros(backend, layout.groups().size() * sizeof(double));
   }
   for (const ParameterGroup& group : layout.groups()) {
@@ -35,15 +40,23 @@ WeightStore::WeightStore(Backend& backend, Arena& arena, const ParameterLayout& 
     held.written.resize(group.parameters().size());
     if (fully_sharded_) {
       held.master = keep(DType::kFloat32, held.share.size());
-      held.gradient_share = keep(DType::kFloat32, held.share.size());
+      if (trains) held.gradient_share = keep(DType::kFloat32, held.share.size());
       continue;
     }
     held.weights = keep(precision, group.size());
-    held.gradients = keep(DType::kFloat32, group.size());
     held.master = precision == DType::kFloat32 ? part(held.weights, held.share)
                                                : keep(DType::kFloat32, held.share.size());
+    if (!trains) continue;
+    held.gradients = keep(DType::kFloat32, group.size());
     held.gradient_share = part(held.gradients, held.share);
   }
+}
+
+WeightStore::~WeightStore() { backend_.collectives().abandon(); }
+
+void WeightStore::expect(GatherOrder forward, GatherOrder training) {
+  forward_order_ = std::move(forward);
+  training_order_ = std::move(training);
 }
 
 Buffer WeightStore::keep(DType dtype, std::int64_t size) {
@@ -56,20 +69,74 @@ void WeightStore::begin_gradients(bool first_of_step, bool last_of_step) {
   first_of_step_ = first_of_step;
   last_of_step_ = last_of_step;
   for (Held& held : held_) held.written.assign(held.written.size(), !first_of_step);
-  if (own_squares_ && first_of_step)
-    backend_.zero(own_squares_.get(), held_.size() * sizeof(double));
+  if (!own_squares_ || !first_of_step) return;
+  backend_.zero(own_squares_.get(), held_.size() * sizeof(double));
+  collectives_check_ = backend_.collectives().begin_checks();
+  if (fully_sharded_) return;
+  // Even weights that are fresh: a replayed step could not tell.
+  for (const ParameterGroup& group : layout_.groups()) {
+    publish(group);
+    backend_.collectives().mark(gather_mark(group.index()));
+    held_[group.index()].arriving = true;
+  }
+}
+
+void WeightStore::begin_pass(bool with_gradients) {
+  if (!with_gradients) refresh();
+  drop_gathers();
+  gathered_.clear();
+  expected_ = with_gradients ? training_order_ : forward_order_;
 }
 
 Matrix WeightStore::weights(const Parameter& parameter) {
   Held& held = held_[parameter.group];
-  if (!held.weights) {
-    const ParameterGroup& group = layout_.groups()[parameter.group];
-    held.weights = arena_.allocate(precision_, 1, group.size());
-    if (held.master) backend_.convert(held.master, part(held.weights, held.share));
-    backend_.collectives().all_gather(held.weights, group.cuts());
-    backend_.collectives().wait();
+  if (!held.weights) acquire(parameter.group);
+  if (std::exchange(held.arriving, false)) {
+    backend_.collectives().wait_for(gather_mark(parameter.group));
   }
   return view_of(parameter, held.weights);
+}
+
+void WeightStore::acquire(std::size_t group) {
+  gathered_.push_back(group);
+  if (ahead_.empty() || ahead_.front().group != group) {
+    drop_gathers();
+    const auto place = std::ranges::find(expected_, group);
+    expected_ = {place == expected_.end() ? place : std::next(place), expected_.end()};
+    start_gather(group);
+  }
+  held_[group].weights = std::move(ahead_.front().weights);
+  ahead_.erase(ahead_.begin());
+  // Before the next gather, which may be of the same group and so take over its mark.
+  backend_.collectives().wait_for(gather_mark(group));
+  gather_ahead();
+}
+
+void WeightStore::start_gather(std::size_t group) {
+  const Held& held = held_[group];
+  const ParameterGroup& layout = layout_.groups()[group];
+  const Buffer weights = arena_.allocate(precision_, 1, layout.size());
+  if (held.master) backend_.convert(held.master, part(weights, held.share));
+  backend_.collectives().all_gather(weights, layout.cuts());
+  backend_.collectives().mark(gather_mark(group));
+  ahead_.push_back({group, weights});
+}
+
+void WeightStore::gather_ahead() {
+  // A group of vectors alone, such as a final norm, is over too soon to hide the next gather.
+  const auto has_matrices = [this](const Gather& gather) {
+    return layout_.groups()[gather.group].first_vector_offset() > 0;
+  };
+  for (; !expected_.empty() && std::ranges::none_of(ahead_, has_matrices);
+       expected_ = expected_.subspan(1)) {
+    start_gather(expected_.front());
+  }
+}
+
+void WeightStore::drop_gathers() {
+  if (ahead_.empty()) return;
+  backend_.collectives().wait();
+  ahead_.clear();
 }
 
 void WeightStore::release(const ParameterGroup& group) {
@@ -98,22 +165,24 @@ bool WeightStore::complete_gradient(const ParameterGroup& group) {
 
 void WeightStore::reduce(const ParameterGroup& group) {
   auto* gradients = held_[group.index()].gradients.as<float>();
-  if (own_squares_) {
-    backend_.sum({.values = gradients,
-                  .count = group.size(),
-                  .squares = true,
-                  .total = reinterpret_cast<double*>(own_squares_.get()) + group.index()});
+  Collectives& collectives = backend_.collectives();
+  double* note =
+      own_squares_ ? reinterpret_cast<double*>(own_squares_.get()) + group.index() : nullptr;
+  if (note != nullptr && !collectives_check_) {
+    backend_.sum({.values = gradients, .count = group.size(), .squares = true, .total = note});
   }
   collect_reduced();
-  backend_.collectives().reduce_scatter(gradients, group.cuts());
-  if (fully_sharded_) reducing_ = group.index();
+  collectives.checked_reduce_scatter(gradients, group.cuts(), note);
+  if (!fully_sharded_) return;
+  collectives.mark(kReductionMark);
+  reducing_ = group.index();
 }
 
 void WeightStore::collect_reduced() {
   if (!reducing_) return;
   Held& held = held_[*reducing_];
   reducing_.reset();
-  backend_.collectives().wait();
+  backend_.collectives().wait_for(kReductionMark);
   if (held.gradient_share) {
     const Matrix reduced = part(held.gradients, held.share);
     if (first_of_step_) {
@@ -128,6 +197,7 @@ void WeightStore::collect_reduced() {
 void WeightStore::end_gradients() {
   collect_reduced();
   backend_.collectives().wait();
+  for (Held& held : held_) held.arriving = false;
 }
 
 const ParameterGroup* WeightStore::last_non_finite_group() const {
@@ -166,6 +236,12 @@ Matrix WeightStore::owned_part(const Parameter& parameter, void* share) const {
 void WeightStore::publish(const ParameterGroup& group) {
   if (!fully_sharded_)
     backend_.collectives().all_gather(held_[group.index()].weights, group.cuts());
+}
+
+void WeightStore::refresh() {
+  if (!std::exchange(stale_, false)) return;
+  for (const ParameterGroup& group : layout_.groups()) publish(group);
+  backend_.collectives().wait();
 }
 
 }  // namespace troupe::compute
