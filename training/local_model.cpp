@@ -9,6 +9,7 @@
 #include "compute/parallel/cores.h"
 #include "diagnostics/log.h"
 #include "training/batch_split.h"
+#include "training/state_pieces.h"
 #include "training/together.h"
 
 namespace troupe::training {
@@ -43,28 +44,20 @@ std::int64_t choose_micro_batch_size(compute::Communicator& communicator,
   return std::stoll(communicator.broadcast(std::to_string(ample)));
 }
 
-checkpoint::StateLayout layout_of(const compute::Learner& learner, bool with_optimizer) {
-  checkpoint::StateLayout layout;
-  for (const compute::ParameterSpec* parameter : learner.parameters()) {
-    layout.variables.push_back({parameter->name, parameter->shape, parameter->aliases});
-  }
-  if (with_optimizer) layout.slots = compute::Learner::slot_names();
-  return layout;
-}
-
-std::vector<checkpoint::Piece> pieces_of(const compute::Learner& learner, bool with_optimizer) {
-  std::vector<checkpoint::Piece> pieces;
-  for (const compute::StatePiece& piece : learner.state()) {
-    if (!with_optimizer && !piece.slot.empty()) continue;
-    pieces.push_back({piece.parameter->name, piece.slot, piece.rows, piece.values});
-  }
-  return pieces;
-}
-
 std::int64_t parameter_count(const compute::Learner& learner) {
   std::int64_t count = 0;
   for (const auto* parameter : learner.parameters()) count += element_count(parameter->shape);
   return count;
+}
+
+LocalModel::Reader bundle_reader(FileSystem& fs, const Path& prefix) {
+  return [&fs, prefix](checkpoint::RestoreRequest request) {
+    request.prefix = prefix;
+    const checkpoint::StateDiff difference = checkpoint::restore_state(fs, request);
+    if (difference.empty()) return;
+    diagnostics::log().warning(
+        fmt::format("{} differs from the model:\n{}", prefix.string(), difference.describe()));
+  };
 }
 
 }  // namespace
@@ -79,16 +72,16 @@ std::unique_ptr<compute::Backend> open_backend(compute::Communicator& communicat
 }
 
 LocalModel::LocalModel(compute::Communicator& communicator, compute::Backend& backend,
-                       const Settings& settings)
+                       const Settings& settings, Purpose purpose)
     : communicator_(communicator), backend_(backend) {
   const compute::RankPlace place = communicator.place();
   const DType precision = choose_precision(communicator, backend.info(), settings.train.precision);
   micro_batch_rows_ = split_batch(
       settings.train.batch_size,
       choose_micro_batch_size(communicator, backend.info(), settings, precision), place);
-  together(communicator, [&] {
-    learner_ = std::make_unique<compute::Learner>(backend, learner_options(settings, precision));
-  });
+  compute::LearnerOptions options = learner_options(settings, precision);
+  options.trains = purpose == Purpose::kTraining;
+  together(communicator, [&] { learner_ = std::make_unique<compute::Learner>(backend, options); });
   summary_ = fmt::format("{} with {} parameters, in {} on {} {} ({})", settings.model.name,
                          fmt::group_digits(parameter_count(*learner_)),
                          precision == DType::kBfloat16 ? "bf16" : "fp32", place.size,
@@ -102,21 +95,24 @@ std::int64_t LocalModel::state_bytes() const {
 }
 
 void LocalModel::load_state(FileSystem& fs, const Path& prefix, std::int64_t update_count) {
-  load(fs, prefix, /*with_optimizer=*/true);
+  load(bundle_reader(fs, prefix), /*with_optimizer=*/true);
   learner_->adopt_state(update_count);
 }
 
 void LocalModel::load_weights(FileSystem& fs, const Path& prefix) {
-  load(fs, prefix, /*with_optimizer=*/false);
+  load_weights(bundle_reader(fs, prefix));
+}
+
+void LocalModel::load_weights(const Reader& read) {
+  load(read, /*with_optimizer=*/false);
   for (const compute::StatePiece& piece : learner_->state()) {
     if (!piece.slot.empty()) backend_.zero(piece.values, piece.bytes());
   }
   learner_->adopt_state(0);
 }
 
-void LocalModel::load(FileSystem& fs, const Path& prefix, bool with_optimizer) {
-  checkpoint::RestoreRequest request{.prefix = prefix,
-                                     .layout = layout_of(*learner_, with_optimizer),
+void LocalModel::load(const Reader& read, bool with_optimizer) {
+  checkpoint::RestoreRequest request{.layout = layout_of(*learner_, with_optimizer),
                                      .pieces = pieces_of(*learner_, with_optimizer),
                                      .threads = compute::available_threads(communicator_)};
   if (!backend_.info().is_host) {
@@ -124,11 +120,7 @@ void LocalModel::load(FileSystem& fs, const Path& prefix, bool with_optimizer) {
       backend_.upload(to, from);
     };
   }
-  checkpoint::StateDiff difference;
-  together(communicator_, [&] { difference = checkpoint::restore_state(fs, request); });
-  if (difference.empty()) return;
-  diagnostics::log().warning(
-      fmt::format("{} differs from the model:\n{}", prefix.string(), difference.describe()));
+  together(communicator_, [&] { read(std::move(request)); });
 }
 
 checkpoint::ShardRequest LocalModel::describe_shard() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,9 +21,14 @@ std::unique_ptr<compute::Backend> open_backend(compute::Communicator& communicat
 /// Construction and loading are for all ranks together, and throw JobError.
 class LocalModel {
  public:
+  /// For inference there is no memory for gradients or the optimizer.
+  enum class Purpose : std::uint8_t { kTraining, kInference };
+  /// Fills the pieces of a request that has no prefix. It must not use the communicator.
+  using Reader = std::function<void(checkpoint::RestoreRequest)>;
+
   /// Settles what `settings` leave to the machine, in the same way on all ranks.
   LocalModel(compute::Communicator& communicator, compute::Backend& backend,
-             const Settings& settings);
+             const Settings& settings, Purpose purpose = Purpose::kTraining);
 
   [[nodiscard]] compute::Communicator& communicator() const { return communicator_; }
   [[nodiscard]] compute::Learner& learner() const { return *learner_; }
@@ -37,12 +43,13 @@ class LocalModel {
   void load_state(FileSystem& fs, const Path& prefix, std::int64_t update_count);
   /// Takes the weights alone, and clears the optimizer.
   void load_weights(FileSystem& fs, const Path& prefix);
+  void load_weights(const Reader& read);
 
   /// All that checkpoint::write_shard needs to know of the model. It points into the live state.
   [[nodiscard]] checkpoint::ShardRequest describe_shard() const;
 
  private:
-  void load(FileSystem& fs, const Path& prefix, bool with_optimizer);
+  void load(const Reader& read, bool with_optimizer);
 
   compute::Communicator& communicator_;
   compute::Backend& backend_;

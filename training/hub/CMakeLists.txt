@@ -1,0 +1,1 @@
+target_sources(troupe_training PRIVATE ../state_pieces.cpp)
