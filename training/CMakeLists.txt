@@ -23,7 +23,6 @@ troupe_library(training
     local_model.cpp
     origins.cpp
     run.cpp
-    together.cpp
     trainer.cpp
   PUBLIC troupe_settings troupe_checkpoint troupe_compute troupe_diagnostics)
 

@@ -1,14 +1,16 @@
-#include "training/together.h"
+#include "compute/parallel/together.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <new>
+#include <set>
+#include <sstream>
 #include <vector>
 
 #include "core/host_name.h"
 
-namespace troupe::training {
+namespace troupe::compute {
 namespace {
 
 using Cause = JobError::Cause;
@@ -38,9 +40,20 @@ std::string attempt(const std::function<void()>& work) {
   }
 }
 
+/// The first of `lines` that is not among `others`.
+std::string first_not_in(const std::string& lines, const std::string& others) {
+  std::set<std::string> known;
+  std::string line;
+  for (std::istringstream stream(others); std::getline(stream, line);) known.insert(line);
+  for (std::istringstream stream(lines); std::getline(stream, line);) {
+    if (!known.contains(line)) return line;
+  }
+  return "nothing in its place";
+}
+
 }  // namespace
 
-void together(compute::Communicator& communicator, const std::function<void()>& work) {
+void together(Communicator& communicator, const std::function<void()>& work) {
   const std::vector<std::string> failures = communicator.all_gather(attempt(work));
   const auto first = std::ranges::find_if_not(failures, &std::string::empty);
   if (first == failures.end()) return;
@@ -53,8 +66,7 @@ void together(compute::Communicator& communicator, const std::function<void()>& 
   throw JobError(cause_of(*first), message);
 }
 
-std::string from_first_rank(compute::Communicator& communicator,
-                            const std::function<std::string()>& work) {
+std::string from_first_rank(Communicator& communicator, const std::function<std::string()>& work) {
   std::string result;
   std::string failure;
   if (communicator.place().rank == 0) failure = attempt([&] { result = work(); });
@@ -63,6 +75,18 @@ std::string from_first_rank(compute::Communicator& communicator,
   return communicator.broadcast(result);
 }
 
+void check_ranks_agree(Communicator& communicator, const std::string& problem,
+                       const std::string& lines) {
+  const std::string first = communicator.broadcast(lines);
+  const std::string first_name = communicator.broadcast(name_of_rank(0));
+  together(communicator, [&] {
+    if (lines == first) return;
+    throw InputError(fmt::format("{}: it has {}, but {} has {}", problem,
+                                 first_not_in(lines, first), first_name,
+                                 first_not_in(first, lines)));
+  });
+}
+
 std::string name_of_rank(int rank) { return fmt::format("rank {} on {}", rank, host_name()); }
 
-}  // namespace troupe::training
+}  // namespace troupe::compute
