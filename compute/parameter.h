@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,16 +9,20 @@
 
 namespace troupe::compute {
 
-/// Starting values: `mean` plus `deviation` times a standard normal number.
+/// Starting values: `mean` plus `deviation` times a random number of mean 0 and variance 1.
 struct Initializer {
   float mean = 0;
   float deviation = 0;
+  /// Instead of normal.
+  bool uniform = false;
 };
 
 /// One of the matrices that a fused weight stacks, such as the keys' in "qkv".
 struct LogicalMatrix {
   std::string name;
   Range rows;
+  /// If it differs from the whole weight's.
+  std::optional<Initializer> initializer;
 };
 
 struct ParameterSpec {

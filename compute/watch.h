@@ -13,7 +13,8 @@ namespace troupe::compute {
 
 enum class Pass : std::uint8_t { kForward, kBackward, kOptimizer };
 
-/// A dense input or output. Without a `parameter` it has a row per token, or is a single number.
+/// A dense input or output. Without a `parameter` it has a row per token, of the source in an
+/// encoder, or is a single number, a recurrent state with a row per sequence, or attention's bias.
 struct Operand : Matrix {
   Operand(std::string_view its_role, const Matrix& values, const ParameterSpec* of = nullptr)
       : Matrix(values), role(its_role), parameter(of) {}

@@ -22,7 +22,7 @@ struct EvalArguments {
 };
 
 void print(const training::Assessment& assessment, bool json) {
-  const training::Score& score = assessment.score;
+  const Score& score = assessment.score;
   if (json) {
     const nlohmann::ordered_json report = {{"loss", score.loss},
                                            {"perplexity", std::exp(score.loss)},
