@@ -2,6 +2,8 @@ troupe_library(data
   SOURCES
     dataset.cpp
     file_patterns.cpp
+    groups.cpp
+    order.cpp
     permutation.cpp
     token_file.cpp
     token_stream.cpp

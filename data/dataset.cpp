@@ -8,11 +8,26 @@
 
 #include "core/error.h"
 #include "data/file_patterns.h"
+#include "data/order.h"
 #include "data/token_stream.h"
 #include "data/windows.h"
 
 namespace troupe::data {
+
+struct Corpus {
+  TokenStream train;
+  std::optional<TokenStream> eval;
+};
+
 namespace {
+
+std::vector<Ingredient> cut(const TokenStream& tokens, std::int64_t seq_len, bool only_whole) {
+  std::vector<Ingredient> all(1);
+  all[0].sequences = windows(tokens, seq_len);
+  all[0].groups =
+      first_singly(only_whole ? (tokens.size() - 1) / seq_len : all[0].sequences->count());
+  return all;
+}
 
 TokenStream open_stream(FileSystem& fs, std::string_view setting,
                         const std::vector<std::string>& patterns, std::int64_t vocab) {
@@ -81,7 +96,8 @@ void check_same_format(const Fingerprint& before, const Fingerprint& now) {
 }
 
 std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options,
-                                           const Fingerprint& expected) {
+                                           const Fingerprint& expected,
+                                           std::vector<std::string>* /*notes*/) {
   const auto eval = held_out_tokens(
       fs, options, [&] { return open_stream(fs, "data.train", options.train, options.vocab); });
   if (!eval) return nullptr;
@@ -92,7 +108,7 @@ std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions&
                     "give it as data.eval",
                     eval->name()));
   }
-  return ordered_windows(*eval, options.seq_len);
+  return in_order(cut(*eval, options.seq_len, false), 0);
 }
 
 Dataset::Dataset(FileSystem& fs, const DatasetOptions& options) {
@@ -108,28 +124,29 @@ Dataset::Dataset(FileSystem& fs, const DatasetOptions& options) {
   const auto eval = held_out_tokens(fs, options, [&] { return TokenStream(whole); });
   if (eval) train.check_same_format(*eval);
 
-  train_tokens_ = std::make_shared<TokenStream>(train);
-  train_ = shuffled_windows(train, options.seq_len, options.seed);
+  corpus_ = std::make_shared<Corpus>(Corpus{train, eval});
+  train_ = shuffled(cut(train, options.seq_len, true), 0, options.seed);
   if (eval) {
-    eval_tokens_ = std::make_shared<TokenStream>(*eval);
-    eval_ = ordered_windows(*eval, options.seq_len);
-    trains_on_eval_ = !options.eval.empty() && train.shares_a_file(*eval);
+    eval_ = in_order(cut(*eval, options.seq_len, false), 0);
+    if (!options.eval.empty() && train.shares_a_file(*eval)) {
+      notes_.emplace_back("a file of data.eval is also in data.train, so it is not held out");
+    }
   }
 }
 
-std::int64_t Dataset::vocab() const { return train_tokens_->vocab(); }
+std::int64_t Dataset::vocab() const { return corpus_->train.vocab(); }
 
 std::string Dataset::summary() const {
   std::string text =
-      fmt::format("{} tokens for training", fmt::group_digits(train_tokens_->size()));
-  if (eval_tokens_)
-    text += fmt::format(", {} for evaluation", fmt::group_digits(eval_tokens_->size()));
+      fmt::format("{} tokens for training", fmt::group_digits(corpus_->train.size()));
+  if (corpus_->eval)
+    text += fmt::format(", {} for evaluation", fmt::group_digits(corpus_->eval->size()));
   return text;
 }
 
 Fingerprint Dataset::fingerprint() const {
-  return {train_tokens_->fingerprint(), eval_tokens_ ? eval_tokens_->fingerprint() : "",
-          std::string(train_tokens_->format().name)};
+  return {corpus_->train.fingerprint(), corpus_->eval ? corpus_->eval->fingerprint() : "",
+          std::string(corpus_->train.format().name)};
 }
 
 }  // namespace troupe::data

@@ -6,26 +6,49 @@
 #include <string>
 #include <vector>
 
+#include "core/file_system.h"
 #include "data/batch_source.h"
-
-namespace troupe {
-class FileSystem;
-}
+#include "data/text/crew.h"
 
 namespace troupe::data {
 
-class TokenStream;
+struct Corpus;
+class Tokenizer;
+
+/// Which of a problem's held-out examples are scored.
+enum class EvalSplit : std::uint8_t { kDev, kTest };
 
 struct DatasetOptions {
-  /// Files or glob patterns. Each list's files are read in order, as one stream of tokens.
+  /// Files, folders or glob patterns. Each of `train` may end in "@WEIGHT", to make a mixture.
   std::vector<std::string> train;
   std::vector<std::string> eval;
   /// The share of `train`, from its end, that is held out when `eval` is empty.
   double eval_fraction = 0;
   std::int64_t seq_len = 0;
   std::uint64_t seed = 0;
-  /// Tokens must be below it. 0 takes the size that the files' format implies.
+  /// Tokens must be below it. 0 takes the size that the data implies.
   std::int64_t vocab = 0;
+
+  /// Supplies whichever of `train` and the held-out data is not given.
+  std::string problem;
+  EvalSplit eval_split = EvalSplit::kDev;
+  /// Empty takes the one that lies beside token shards, or else bytes.
+  std::string tokenizer;
+  /// Reads every file that is not a token shard as its bytes, whatever its name.
+  bool raw = false;
+  /// For tokenized text and a problem's records. It is made only when there are some to keep.
+  Path dir;
+
+  /// The model's name, for messages.
+  std::string model;
+  bool has_encoder = false;
+  /// The longest example that is evaluated; 0 is `seq_len`.
+  std::int64_t context = 0;
+  /// Makes batches of examples by token count; 0 is off.
+  std::int64_t batch_tokens = 0;
+
+  /// Its ranks all open the data together, with the same options.
+  Crew crew;
 };
 
 /// Identifies a data set by content, whatever its paths and times. Each field is a short line of
@@ -48,38 +71,38 @@ void check_same_format(const Fingerprint& before, const Fingerprint& now);
 
 /// The same as Dataset::eval, but it opens the training files only to take a fraction of them.
 /// Throws InputError unless the data has the `format` and `eval` of `expected`, where those are
-/// set.
+/// set. Adds to `notes` what Dataset::notes would say of it.
 std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options,
-                                           const Fingerprint& expected = {});
+                                           const Fingerprint& expected = {},
+                                           std::vector<std::string>* notes = nullptr);
 
 class Dataset {
  public:
-  /// Maps the files and reads little more than their headers.
-  /// Throws InputError that names a missing, empty, cut or too short file.
+  /// Opens the data as `open_corpus` does. Throws InputError also if it is too short to train on.
   Dataset(FileSystem& fs, const DatasetOptions& options);
+  Dataset(Corpus corpus, const DatasetOptions& options);
 
-  /// Endless: each epoch is another seeded permutation of the whole windows.
+  /// Endless: each epoch is another seeded permutation.
   [[nodiscard]] const BatchSource& train() const { return *train_; }
-  /// One pass in order that holds every target once. Null if nothing is held out.
+  /// One pass that holds every target once. Null if nothing is held out.
   [[nodiscard]] const BatchSource* eval() const { return eval_.get(); }
 
   [[nodiscard]] std::int64_t vocab() const;
+  [[nodiscard]] const Tokenizer& tokenizer() const;
   /// As in "1,003,855 tokens for training, 111,539 for evaluation".
   [[nodiscard]] std::string summary() const;
-
-  /// Whether a file of `eval` is also one of `train`, as a careless glob makes it.
-  [[nodiscard]] bool trains_on_eval() const { return trains_on_eval_; }
+  /// What the user should know, such as the examples that are left out for their length.
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
 
   /// Reads a bounded sample of each stream (see TokenStream::fingerprint), so one rank should call
   /// it, before training. Throws InputError, naming the file, for a token beyond the vocabulary.
   [[nodiscard]] Fingerprint fingerprint() const;
 
  private:
-  std::shared_ptr<const TokenStream> train_tokens_;
-  std::shared_ptr<const TokenStream> eval_tokens_;
+  std::shared_ptr<const Corpus> corpus_;
   std::unique_ptr<BatchSource> train_;
   std::unique_ptr<BatchSource> eval_;
-  bool trains_on_eval_ = false;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace troupe::data

@@ -20,7 +20,7 @@ class BatchReader {
   /// Moves to the global batch at `position`. After a failure the micro-batches are empty.
   void read(std::int64_t position) {
     try {
-      for (std::size_t i = 0; i < rows_.size(); ++i) source_.fill(position, rows_[i], batches_[i]);
+      source_.fill(position, rows_, batches_);
     } catch (const std::exception&) {
       failure_ = std::current_exception();
       for (Batch& batch : batches_) batch.clear();

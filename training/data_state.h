@@ -9,7 +9,7 @@ namespace troupe::training {
 
 /// What a checkpoint remembers of the data.
 struct DataState {
-  /// The number of examples before the next batch.
+  /// The number of rows before the next batch.
   std::int64_t position = 0;
   data::Fingerprint fingerprint;
 

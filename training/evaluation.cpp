@@ -10,21 +10,21 @@
 namespace troupe::training {
 
 std::int64_t examples_evaluated(const data::BatchSource& source, const TrainSettings& train) {
-  const std::int64_t all = source.example_count();
-  const bool bounded = train.eval_steps > 0 && train.eval_steps < ceil_div(all, train.batch_size);
-  return bounded ? train.eval_steps * train.batch_size : all;
+  const std::int64_t all = source.row_count();
+  const bool bounded = train.eval_steps > 0 && train.eval_steps < ceil_div(all, batch_rows(train));
+  return bounded ? train.eval_steps * batch_rows(train) : all;
 }
 
 std::optional<Score> evaluate(LocalModel& model, const data::BatchSource& source,
                               const TrainSettings& train, const std::function<bool()>& go_on) {
-  const std::int64_t batches = ceil_div(examples_evaluated(source, train), train.batch_size);
+  const std::int64_t batches = ceil_div(examples_evaluated(source, train), batch_rows(train));
 
   BatchReader reader(source, model.micro_batch_rows());
   std::array<double, 6> sums{};
   auto& [loss, weight, right, right_in_five, sequences, right_sequences] = sums;
   for (std::int64_t index = 0; index < batches; ++index) {
     if (go_on && !go_on()) return std::nullopt;
-    reader.read(index * train.batch_size);
+    reader.read(index * batch_rows(train));
     for (const Batch& batch : reader.micro_batches()) {
       const compute::LossSum part = model.learner().evaluate(batch);
       loss += part.loss;

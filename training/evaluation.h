@@ -16,7 +16,7 @@ namespace troupe::training {
 std::optional<Score> evaluate(LocalModel& model, const data::BatchSource& source,
                               const TrainSettings& train, const std::function<bool()>& go_on = {});
 
-/// How many of the examples `evaluate` scores.
+/// How many of the rows `evaluate` scores.
 std::int64_t examples_evaluated(const data::BatchSource& source, const TrainSettings& train);
 
 }  // namespace troupe::training

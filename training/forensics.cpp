@@ -104,7 +104,7 @@ Verdict Forensics::end_step(StepOutcome& outcome) {
   if (outcome.tally.non_finite_state > 0) return {};
 
   position_ =
-      trainer_.data_position() - (outcome.finite ? trainer_.settings().train.batch_size : 0);
+      trainer_.data_position() - (outcome.finite ? batch_rows(trainer_.settings().train) : 0);
   Verdict verdict;
   if (!outcome.finite) verdict = replay(outcome);
   if (outcome.finite) skips_in_a_row_ = 0;
@@ -220,7 +220,7 @@ std::string Forensics::report(Recorder& recorder, std::int64_t step, bool expend
   const bool is_here = fault->rank == place_.rank;
   if (is_here) {
     const Range rows = fault->micro_batch < 0
-                           ? Range{0, trainer_.settings().train.batch_size}
+                           ? Range{0, batch_rows(trainer_.settings().train)}
                            : trainer_.model().micro_batch_rows().at(fault->micro_batch);
     BatchReader reader(trainer_.dataset().train(), {rows});
     reader.read(position_);

@@ -76,9 +76,11 @@ LocalModel::LocalModel(compute::Communicator& communicator, compute::Backend& ba
     : communicator_(communicator), backend_(backend) {
   const compute::RankPlace place = communicator.place();
   const DType precision = choose_precision(communicator, backend.info(), settings.train.precision);
-  micro_batch_rows_ = split_batch(
-      settings.train.batch_size,
-      choose_micro_batch_size(communicator, backend.info(), settings, precision), place);
+  micro_batch_rows_ =
+      split_batch(batch_rows(settings.train),
+                  choose_micro_batch_size(communicator, backend.info(), settings, precision) *
+                      rows_per_sequence(settings.train),
+                  place);
   compute::LearnerOptions options = learner_options(settings, precision);
   options.trains = purpose == Purpose::kTraining;
   together(communicator, [&] { learner_ = std::make_unique<compute::Learner>(backend, options); });

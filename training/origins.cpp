@@ -42,7 +42,7 @@ SavedRun read_saved_run(const Launch& launch, const Path& folder) {
 void check_length(const SavedRun& saved, const TrainSettings& train) {
   const std::int64_t step = saved.metadata.step;
   if (train.epochs > 0 && saved.settings.train.epochs == 0 &&
-      saved.data.position != step * train.batch_size) {
+      saved.data.position != step * batch_rows(train)) {
     throw InputError(
         "train.epochs cannot count from a run that has changed its batch size or skipped batches; "
         "give the run's length in train.steps");
@@ -88,7 +88,7 @@ Beginning continue_from(const Launch& launch, const Path& folder) {
     beginning.notes.push_back(
         fmt::format("skipping {} batches, as a rewind asked", skipped_batches));
   }
-  data.position = saved.data.position + skipped_batches * saved.settings.train.batch_size;
+  data.position = saved.data.position + skipped_batches * batch_rows(saved.settings.train);
 
   auto model =
       std::make_unique<LocalModel>(launch.communicator, launch.backend, experiment.settings);

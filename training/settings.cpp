@@ -14,7 +14,8 @@ void assign(Settings& settings, const Values& values) {
 }
 
 bool has_held_out_data(const Settings& settings) {
-  return !settings.data.eval.empty() || settings.data.eval_fraction > 0;
+  return !settings.data.eval.empty() || settings.data.eval_fraction > 0 ||
+         (!settings.data.problem.empty() && settings.data.train.empty());
 }
 
 compute::Schedule schedule(const Settings& settings) {

@@ -14,6 +14,10 @@
 #include "core/metrics.h"
 #include "training/settings_value.h"
 
+namespace troupe::data {
+enum class EvalSplit : std::uint8_t;
+}
+
 namespace troupe::training {
 
 enum class Precision : std::uint8_t { kAuto, kFp32, kBf16 };
@@ -49,6 +53,8 @@ struct DataSettings {
   std::string problem;
   /// Where token shards and a problem's records are kept. Empty is a folder in `run.dir`.
   std::string dir;
+  data::EvalSplit eval_split{};
+  bool raw = false;
 
   bool operator==(const DataSettings&) const = default;
 };
@@ -60,7 +66,8 @@ struct TrainSettings {
   /// 0 is never.
   std::int64_t stop_at = 0;
   std::int64_t batch_size = 0;
-  /// For problems: bounds a step's batch by tokens instead; 0 is off.
+  /// Bounds a step's examples by their tokens instead; 0 is off. `batch_size` is then the number of
+  /// sequences of `seq_len` that hold as many.
   std::int64_t batch_tokens = 0;
   /// 0 leaves it to the trainer.
   std::int64_t micro_batch_size = 0;
@@ -149,6 +156,15 @@ struct Settings {
 
 void assign(Settings& settings, const Values& values);
 bool has_held_out_data(const Settings& settings);
+
+/// The rows of a data::BatchSource that a step takes: sequences, or tokens.
+inline std::int64_t batch_rows(const TrainSettings& train) {
+  return train.batch_tokens > 0 ? train.batch_tokens : train.batch_size;
+}
+/// The rows that are as much work as a sequence of `seq_len`.
+inline std::int64_t rows_per_sequence(const TrainSettings& train) {
+  return train.batch_tokens > 0 ? train.seq_len : 1;
+}
 
 inline const compute::ModelConfig& model_config(const Settings& settings) { return settings.model; }
 compute::Schedule schedule(const Settings& settings);

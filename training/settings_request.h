@@ -28,6 +28,12 @@ struct Origin {
   };
   Kind kind = Kind::kScratch;
   Settings settings;
+  /// The folder with the model's own tokenizer, if it has one: the default of `data.tokenizer`. A
+  /// resume reads it in place of the path that the run began with, which may be gone.
+  Path tokenizer;
+  /// The weights were published, so the defaults are those for fine-tuning. So they are for any
+  /// weights that have a tokenizer.
+  bool pretrained = false;
 };
 
 struct Experiment {
@@ -53,9 +59,11 @@ class SettingsRequest {
   /// The request as if it had also given `values`, last.
   [[nodiscard]] SettingsRequest with(const Values& values) const;
 
-  /// Fills in the rest and opens the data. Changes nothing on disk, and gives the same answer on
-  /// every rank. Throws InputError for settings that cannot work together and for bad data files.
-  [[nodiscard]] Experiment resolve(FileSystem& fs, const Origin& origin = {}) const;
+  /// Fills in the rest and opens the data. All of the crew's ranks call it together, and get the
+  /// same answer. It writes only to `data.dir`, and only once the settings are found sound.
+  /// Throws InputError for settings that cannot work together and for bad data files.
+  [[nodiscard]] Experiment resolve(FileSystem& fs, const Origin& origin = {},
+                                   const data::Crew& crew = {}) const;
 
  private:
   Settings given_;

@@ -172,7 +172,8 @@ std::vector<std::string> describe_carried(const Settings& settings, const Settin
 
 }  // namespace
 
-Experiment SettingsRequest::resolve(FileSystem& fs, const Origin& origin) const {
+Experiment SettingsRequest::resolve(FileSystem& fs, const Origin& origin,
+                                    const data::Crew& /*crew*/) const {
   Draft given{given_, given_names_};
   Draft draft = carry_over(given, origin);
   Settings& settings = draft.settings;
@@ -190,7 +191,7 @@ Experiment SettingsRequest::resolve(FileSystem& fs, const Origin& origin) const 
                              .seq_len = settings.train.seq_len,
                              .seed = static_cast<std::uint64_t>(settings.run.seed),
                              .vocab = settings.model.vocab});
-  const std::int64_t examples = dataset.train().example_count();
+  const std::int64_t examples = dataset.train().row_count();
   draft.default_to("model.vocab", std::max(preset.model.vocab, dataset.vocab()));
   choose_recipe(draft, preset, examples);
 
@@ -202,9 +203,7 @@ Experiment SettingsRequest::resolve(FileSystem& fs, const Origin& origin) const 
 
   choose_recipe(given, preset, examples);
   std::vector<std::string> notes = describe_carried(settings, given.settings);
-  if (dataset.trains_on_eval()) {
-    notes.emplace_back("a file of data.eval is also in data.train, so it is not held out");
-  }
+  notes.insert(notes.end(), dataset.notes().begin(), dataset.notes().end());
   return {settings, std::move(dataset), std::move(notes)};
 }
 

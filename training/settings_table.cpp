@@ -36,6 +36,7 @@ Names activation_names() { return {"gelu", "relu", "swiglu", "geglu"}; }
 Names optimizer_names() { return {"adamw", "adafactor"}; }
 Names metric_names() { return {kMetricNames.begin(), kMetricNames.end()}; }
 Names sharding_names() { return {"optimizer", "full"}; }
+Names split_names() { return {"dev", "test"}; }
 Names on_nan_names() { return {"stop", "skip"}; }
 
 Names model_names() {
@@ -154,14 +155,24 @@ std::vector<Setting> data_section() {
   constexpr auto kIn = &Settings::data;
   return {
       {"data.train", field(kIn, &S::train), kPaths, kByContent,
-       "Plain text or llm.c token shards, read in order as one stream.", "required"},
+       "Text, token shards, JSON Lines, pairs or TFRecords: files, folders or globs. Ending each "
+       "in "
+       "@WEIGHT makes a mixture.",
+       "required, unless data.problem"},
       {"data.eval", field(kIn, &S::eval), kPaths, kByContent, "Held-out data of the same kind."},
       {"data.eval_fraction", field(kIn, &S::eval_fraction), kFraction, kRefused,
        "The share of data.train, from its end, to hold out instead."},
-      {"data.tokenizer", field(kIn, &S::tokenizer), choice([] { return Names{"bytes"}; }), kRefused,
-       "How plain text becomes tokens."},
+      {"data.tokenizer", field(kIn, &S::tokenizer), kPath, kByContent,
+       "How text becomes tokens: bytes, a model's folder, a tokenizer.json or a SentencePiece "
+       "model.",
+       "the model's, else the shards', else bytes"},
+      {"data.raw", field(kIn, &S::raw), kFlag, kRefused,
+       "Reads JSON Lines and pairs as plain bytes instead."},
       {"data.problem", field(kIn, &S::problem), kText, kRefused,
        "A problem that supplies the examples; `troupe list problems` shows them."},
+      {"data.eval_split", field(kIn, &S::eval_split, split_names()), choice(split_names), kRefused,
+       "The problem's examples to evaluate. Those of test are like the training examples, but none "
+       "of them."},
       {"data.dir", field(kIn, &S::dir), kPath, kByContent,
        "Where tokenized text and a problem's records are kept.", "RUN/data"},
   };
@@ -179,13 +190,16 @@ std::vector<Setting> train_section() {
        "Saves and stops after this step, with the schedule unchanged. 0 is off."},
       {"train.batch_size", field(kIn, &S::batch_size), integer(1, 1048576), kAccepted,
        "Sequences a step, over all ranks.", "preset"},
-      {"train.batch_tokens", field(kIn, &S::batch_tokens), integer(0, 1e9), kAccepted,
-       "For problems: tokens a step, over all ranks, in sequences of like length. 0 is off."},
+      {"train.batch_tokens", field(kIn, &S::batch_tokens), integer(0, 1e9), kRefused,
+       "For examples, instead: tokens a step, over all ranks, in sequences of like length. 0 is "
+       "off.",
+       "preset"},
       {"train.micro_batch_size", field(kIn, &S::micro_batch_size), integer(0, 1048576), kPerLaunch,
        "The most sequences that a rank works on at once. It changes memory and speed, and the "
        "result only by rounding. 0 is automatic."},
       {"train.seq_len", field(kIn, &S::seq_len), integer(1, 1048576), kRefused,
-       "Targets in each sequence.", "model.context"},
+       "Targets in each sequence. Longer examples are left out of training, and counted.",
+       "preset or model.context; less if the examples are short"},
       {"train.precision", field(kIn, &S::precision, precision_names()), choice(precision_names),
        kAccepted,
        "Of activations and working weights. auto takes bf16 where the device is fast at it."},

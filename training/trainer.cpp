@@ -26,7 +26,16 @@ checkpoint::Metadata Trainer::metadata(std::optional<double> eval_loss) const {
           .eval_loss = eval_loss,
           .settings = to_toml(settings()),
           .data_state = to_text(data_),
-          .eval_examples = eval_loss ? examples_evaluated(*dataset().eval(), settings().train) : 0};
+          .eval_examples = dataset().eval() != nullptr
+                               ? examples_evaluated(*dataset().eval(), settings().train)
+                               : 0};
+}
+
+Batch Trainer::batch_at(std::int64_t data_position, std::optional<int> micro_batch) const {
+  BatchReader reader(dataset().train(), {micro_batch ? model_->micro_batch_rows().at(*micro_batch)
+                                                     : Range{0, batch_rows(settings().train)}});
+  reader.read(data_position);
+  return reader.micro_batches().front();
 }
 
 void Trainer::amend(const Values& values) {
@@ -63,7 +72,7 @@ StepOutcome Trainer::update(const Ballot& ballot) {
 
 void Trainer::move_on() {
   ++step_;
-  data_.position += settings().train.batch_size;
+  data_.position += batch_rows(settings().train);
 }
 
 Ballot Trainer::poll(const Ballot& ballot) {
@@ -92,7 +101,7 @@ compute::Votes Trainer::complete(Ballot ballot) const {
 
 void Trainer::read_batch_of(std::int64_t step) {
   if (step > last_step(settings().train)) return;
-  reader_.read(data_.position + (step - step_ - 1) * settings().train.batch_size);
+  reader_.read(data_.position + (step - step_ - 1) * batch_rows(settings().train));
 }
 
 }  // namespace troupe::training

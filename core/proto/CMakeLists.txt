@@ -1,7 +1,7 @@
 find_package(Protobuf REQUIRED)
 
 set(generated)
-foreach(schema checkpoint event tensorflow)
+foreach(schema checkpoint event example tensorflow)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${schema}.pb)
   add_custom_command(OUTPUT ${stem}.cc ${stem}.h
     COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${PROJECT_BINARY_DIR}

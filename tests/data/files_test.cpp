@@ -113,11 +113,9 @@ TEST_F(DataFiles, RefusesTooFewTokens) {
 
 TEST_F(DataFiles, HeldOutFilesOpenWithoutTheTrainingFiles) {
   const std::string text = dir_.write("a.txt", "0123456789");
-  EXPECT_EQ(open_held_out(fs_, {.train = {"gone"}, .eval = {text}, .seq_len = 64})->example_count(),
-            1);
-  EXPECT_EQ(
-      open_held_out(fs_, {.train = {text}, .eval_fraction = 0.6, .seq_len = 2})->example_count(),
-      3);
+  EXPECT_EQ(open_held_out(fs_, {.train = {"gone"}, .eval = {text}, .seq_len = 64})->row_count(), 1);
+  EXPECT_EQ(open_held_out(fs_, {.train = {text}, .eval_fraction = 0.6, .seq_len = 2})->row_count(),
+            3);
   EXPECT_EQ(open_held_out(fs_, {.train = {"gone"}, .seq_len = 2}), nullptr);
 }
 

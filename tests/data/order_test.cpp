@@ -58,7 +58,7 @@ class Windows : public testing::Test {
   static Batch rows_of(const BatchSource& source, std::int64_t position, Range rows) {
     Batch batch;
     batch.tokens = {1, 2, 3};
-    source.fill(position, rows, batch);
+    source.fill(position, {&rows, 1}, {&batch, 1});
     return batch;
   }
 
@@ -78,8 +78,8 @@ TEST_F(Windows, StartAtMultiplesOfTheLength) {
 }
 
 TEST_F(Windows, NeedATargetForEveryInput) {
-  EXPECT_EQ(open({}, 100).train().example_count(), 19);
-  EXPECT_EQ(open({}, 101).train().example_count(), 20);
+  EXPECT_EQ(open({}, 100).train().row_count(), 19);
+  EXPECT_EQ(open({}, 101).train().row_count(), 20);
 }
 
 TEST_F(Windows, EachEpochAndSeedIsAnotherPermutation) {
@@ -115,7 +115,7 @@ TEST_F(Windows, AnySplitOverRanksGivesTheSameGlobalBatch) {
 
 TEST_F(Windows, EvaluationScoresEachHeldOutTargetOnceAndTrainingSeesNone) {
   const Dataset dataset = open({.eval_fraction = 0.23}, 100);
-  ASSERT_EQ(dataset.eval()->example_count(), 5);
+  ASSERT_EQ(dataset.eval()->row_count(), 5);
   std::vector<std::int32_t> targets;
   for (std::int64_t position = 0; position < 5; position += 3) {
     for (int rank = 0; rank < 4; ++rank) {
