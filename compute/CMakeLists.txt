@@ -5,12 +5,13 @@ find_package(hwy REQUIRED)
 # Debian's CMake package for oneDNN asks for OpenCL's headers, which the CPU engine does not need.
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
+set(simd_sources
+  cpu/activations.cpp cpu/attention.cpp cpu/kernels.cpp cpu/norms.cpp cpu/positions.cpp)
 troupe_library(compute
   SOURCES
     arena.cpp
-    cpu/attention.cpp
+    ${simd_sources}
     cpu/cpu_backend.cpp
-    cpu/kernels.cpp
     cpu/onednn_matmul.cpp
     cpu/pages.cpp
     cpu/team.cpp
@@ -21,10 +22,13 @@ troupe_library(compute
     device_probes.cpp
     initial_weights.cpp
     learner.cpp
-    models/gpt2.cpp
-    models/model_config.cpp
     network.cpp
-    ops/ops.cpp
+    ops/attention.cpp
+    ops/layers.cpp
+    ops/linear.cpp
+    ops/lstm.cpp
+    ops/pointwise.cpp
+    ops/positions.cpp
     parameter_group.cpp
     tape.cpp
   PUBLIC troupe_core
@@ -39,10 +43,11 @@ if(hwy_VERSION VERSION_LESS 1.0.5)
   list(REMOVE_ITEM unused_targets HWY_SSE2 HWY_AVX3_ZEN4 HWY_AVX3_SPR)
 endif()
 list(JOIN unused_targets "|" unused_targets)
-set_source_files_properties(cpu/attention.cpp cpu/kernels.cpp PROPERTIES
+set_source_files_properties(${simd_sources} PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused_targets})"
   COMPILE_OPTIONS "-O3;-ffp-contract=fast;-fno-math-errno;-Wno-psabi")
 
 add_subdirectory(decoding)
+add_subdirectory(models)
 add_subdirectory(optim)
 add_subdirectory(parallel)

@@ -81,14 +81,12 @@ class CpuBackend final : public Backend {
   }
 
   void convert(const Matrix& from, const Matrix& to) override {
+    if (from.stride != from.cols || to.stride != to.cols) {
+      return team_.split_rows(from, [&](Range rows) { convert_rows(from, to, rows); });
+    }
     team_.split_elements(from.size(), [&](int /*part*/, Range part) {
-      const Matrix in = from.slice_cols(part.begin, part.size());
-      const Matrix out = to.slice_cols(part.begin, part.size());
-      if (from.dtype == to.dtype) {
-        std::memcpy(out.data, in.data, part.size() * size_of(to.dtype));
-      } else {
-        (to.dtype == DType::kFloat32 ? kernels_[from].widen : kernels_[to].narrow)(in, out, {0, 1});
-      }
+      convert_rows(from.slice_cols(part.begin, part.size()), to.slice_cols(part.begin, part.size()),
+                   {0, 1});
     });
   }
 
@@ -136,7 +134,7 @@ class CpuBackend final : public Backend {
   }
 
   void add_norm(const AddNormArgs& args) override {
-    team_.split_rows(args.out, [&](Range rows) { kernels_[args.out].add_norm(args, rows); });
+    team_.split_rows(args.out, [&](Range rows) { norms_[args.out].add_norm(args, rows); });
   }
 
   void add_norm_backward(const AddNormBackwardArgs& args) override {
@@ -144,21 +142,53 @@ class CpuBackend final : public Backend {
     const Matrix gains = team_.scratch(2 * padded * sizeof(float));
     const Matrix biases = gains.slice_cols(padded, padded);
     team_.split(args.sum.rows, args.sum.size(), [&](int part, Range rows) {
-      kernels_[args.sum].add_norm_backward(args, rows, row_of(gains, part), row_of(biases, part));
+      norms_[args.sum].add_norm_backward(args, rows, row_of(gains, part), row_of(biases, part));
     });
     combine(gains, args.d_gain);
-    combine(biases, args.d_bias);
+    if (args.d_bias.values) combine(biases, args.d_bias);
+  }
+
+  void head_norm(const HeadNormArgs& args) override {
+    team_.split_rows(args.in, [&](Range rows) { norms_[args.in].head_norm(args, rows); });
+  }
+
+  void head_norm_backward(const HeadNormBackwardArgs& args) override {
+    const Matrix gains = team_.scratch(args.gain.cols * sizeof(float));
+    team_.split(args.in.rows, args.in.size(), [&](int part, Range rows) {
+      norms_[args.in].head_norm_backward(args, rows, row_of(gains, part));
+    });
+    combine(gains, args.d_gain);
   }
 
   void activation(const ActivationArgs& args) override {
-    team_.split_elements(args.in.size(), [&](int /*part*/, Range part) {
-      kernels_[args.in].activation(args, part);
-    });
+    team_.split_rows(args.in, [&](Range rows) { activations_[args.in].activation(args, rows); });
   }
 
   void activation_backward(const ActivationBackwardArgs& args) override {
-    team_.split_elements(args.in.size(), [&](int /*part*/, Range part) {
-      kernels_[args.in].activation_backward(args, part);
+    team_.split_rows(args.in,
+                     [&](Range rows) { activations_[args.in].activation_backward(args, rows); });
+  }
+
+  void sinusoids(const SinusoidArgs& args) override {
+    const Matrix scratch = team_.scratch((args.out.cols + 1) * sizeof(float));
+    team_.split(args.out.rows, args.out.size(), [&](int part, Range rows) {
+      positions_[args.out].sinusoids(args, rows, row_of(scratch, part));
+    });
+  }
+
+  void rotary(const RotaryArgs& args) override {
+    team_.split_rows(args.values, [&](Range rows) { positions_[args.values].rotary(args, rows); });
+  }
+
+  void relative_bias(const RelativeBiasArgs& args) override {
+    for_bias_heads(args.bias, args.table.cols, [&](Range heads, float* scratch) {
+      positions_[args.bias].relative_bias(args, heads, scratch);
+    });
+  }
+
+  void relative_bias_backward(const RelativeBiasBackwardArgs& args) override {
+    for_bias_heads(args.d_bias, args.d_table.values.cols, [&](Range heads, float* scratch) {
+      positions_[args.d_bias].relative_bias_backward(args, heads, scratch);
     });
   }
 
@@ -178,28 +208,17 @@ class CpuBackend final : public Backend {
                         });
   }
 
-  void head_norm(const HeadNormArgs& /*args*/) override {
-    throw DeviceError("head_norm is not built yet");
+  void lstm_step(const LstmStepArgs& args) override {
+    team_.split_rows(args.recurrent,
+                     [&](Range segments) { activations_[args.gates].lstm_step(args, segments); });
   }
-  void head_norm_backward(const HeadNormBackwardArgs& /*args*/) override {
-    throw DeviceError("head_norm_backward is not built yet");
+
+  void lstm_step_backward(const LstmStepBackwardArgs& args) override {
+    team_.split_rows(args.d_recurrent, [&](Range segments) {
+      activations_[args.gates].lstm_step_backward(args, segments);
+    });
   }
-  void sinusoids(const SinusoidArgs& /*args*/) override {
-    throw DeviceError("sinusoids is not built yet");
-  }
-  void rotary(const RotaryArgs& /*args*/) override { throw DeviceError("rotary is not built yet"); }
-  void relative_bias(const RelativeBiasArgs& /*args*/) override {
-    throw DeviceError("relative_bias is not built yet");
-  }
-  void relative_bias_backward(const RelativeBiasBackwardArgs& /*args*/) override {
-    throw DeviceError("relative_bias_backward is not built yet");
-  }
-  void lstm_step(const LstmStepArgs& /*args*/) override {
-    throw DeviceError("lstm_step is not built yet");
-  }
-  void lstm_step_backward(const LstmStepBackwardArgs& /*args*/) override {
-    throw DeviceError("lstm_step_backward is not built yet");
-  }
+
   void adafactor(const AdafactorArgs& /*args*/) override {
     throw DeviceError("adafactor is not built yet");
   }
@@ -225,6 +244,23 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  void convert_rows(const Matrix& from, const Matrix& to, Range rows) const {
+    if (from.dtype != to.dtype) {
+      return (to.dtype == DType::kFloat32 ? kernels_[from].widen : kernels_[to].narrow)(from, to,
+                                                                                        rows);
+    }
+    for (std::int64_t r = rows.begin; r < rows.end; ++r) {
+      std::memcpy(to.slice_rows(r, 1).data, from.slice_rows(r, 1).data,
+                  from.cols * size_of(to.dtype));
+    }
+  }
+
+  template <class Body>
+  void for_bias_heads(const Matrix& bias, std::int64_t heads, const Body& body) {
+    const Matrix scratch = team_.scratch((bias.rows / heads + bias.cols) * sizeof(float));
+    team_.split(heads, bias.size(), [&](int part, Range own) { body(own, row_of(scratch, part)); });
+  }
+
   /// Adds up the first columns of the threads' rows.
   void combine(const Matrix& partials, const GradientSum& out) const {
     const Range all{0, out.values.cols};
@@ -289,6 +325,9 @@ class CpuBackend final : public Backend {
   Team team_;
   std::unique_ptr<Collectives> collectives_;
   PerType<Kernels> kernels_{select_kernels};
+  PerType<NormKernels> norms_{select_norm_kernels};
+  PerType<ActivationKernels> activations_{select_activation_kernels};
+  PerType<PositionKernels> positions_{select_position_kernels};
   PerType<AttentionKernels> attention_{select_attention_kernels};
   OneDnnMatmul matmul_;
   std::vector<double> partial_sums_;

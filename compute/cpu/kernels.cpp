@@ -109,8 +109,10 @@ TROUPE_KERNEL void embedding(const EmbeddingArgs& args, Range rows) {
     const T* second =
         args.second_table ? row_of<T>(args.second_table, args.second_indices.ids[r]) : nullptr;
     T* out = row_of<T>(args.out, r);
+    const bool is_blank = args.indices.ids[r] == args.scaling.blank;
+    const Floats scale(args.scaling.scale);
     for_vectors(0, args.out.cols, [&](int64_t i, auto n) {
-      const Floats value = load(first + i, n);
+      const Floats value = is_blank ? Floats(0.0F) : load(first + i, n) * scale;
       store(second != nullptr ? value + load(second + i, n) : value, out + i, n);
     });
   }
@@ -127,154 +129,37 @@ TROUPE_KERNEL void embedding_backward(const EmbeddingBackwardArgs& args, Range p
     return at;
   };
   for (int64_t at = next_run(part.begin), end = next_run(part.end); at < end; ++at) {
+    const std::int32_t id = indices.ids[indices.order[at]];
+    if (id == args.scaling.blank) continue;
     const T* d_out = row_of<T>(args.d_out, indices.order[at]);
-    auto* d_row = row_of<float>(args.d_table, indices.ids[indices.order[at]]);
+    auto* d_row = row_of<float>(args.d_table, id);
+    const Floats scale(args.scaling.scale);
     for_vectors(0, args.d_out.cols, [&](int64_t i, auto n) {
-      store(load(d_row + i, n) + load(d_out + i, n), d_row + i, n);
+      store(load(d_row + i, n) + load(d_out + i, n) * scale, d_row + i, n);
     });
   }
 }
 
-// The norms take this many rows through each of their passes together. One short row alone would
-// wait on the latency of its sums.
-constexpr int64_t kNormRows = 8;
-
+/// How many of the classes beat `target`.
 template <class T>
-void add_norm_block(const AddNormArgs& args, Range rows) {
-  const int64_t width = args.out.cols;
-  const float per_column = 1 / static_cast<float>(width);
-  const Dropout dropout = args.dropout;
-  for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const T* residual = args.residual ? row_of<T>(args.residual, r) : nullptr;
-    const T* update = row_of<T>(args.update, r);
-    T* sum = row_of<T>(args.sum, r);
-    const RandomKey key = dropout.active() ? dropout.row_key(r) : RandomKey{};
-    Floats total(0.0F);
-    for_vectors(0, width, [&](int64_t i, auto n) {
-      Floats value = load(update + i, n);
-      if (dropout.active()) value = value * dropout_factor(dropout, key, i);
-      if (residual != nullptr) value += load(residual + i, n);
-      store(value, sum + i, n);
-      total += load(sum + i, n);
-    });
-    row_of<float>(args.stats, r)[0] = sum_of_lanes(total) * per_column;
-  }
-  for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const T* sum = row_of<T>(args.sum, r);
-    auto* stats = row_of<float>(args.stats, r);
-    const Floats mean(stats[0]);
-    Floats squares(0.0F);
-    for_vectors(0, width, [&](int64_t i, auto n) {
-      const Floats centred = in_lanes(load(sum + i, n) - mean, n, 0);
-      squares += centred * centred;
-    });
-    stats[1] = 1 / std::sqrt(sum_of_lanes(squares) * per_column + args.epsilon);
-  }
-  const T* gain = args.gain.as<T>();
-  const T* bias = args.bias.as<T>();
-  for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const T* sum = row_of<T>(args.sum, r);
-    T* out = row_of<T>(args.out, r);
-    const Floats mean(row_of<float>(args.stats, r)[0]);
-    const Floats scale(row_of<float>(args.stats, r)[1]);
-    for_vectors(0, width, [&](int64_t i, auto n) {
-      store((load(sum + i, n) - mean) * scale * load(gain + i, n) + load(bias + i, n), out + i, n);
-    });
-  }
-}
-
-template <class T>
-TROUPE_KERNEL void add_norm(const AddNormArgs& args, Range rows) {
-  for (int64_t r = rows.begin; r < rows.end; r += kNormRows) {
-    add_norm_block<T>(args, {r, std::min(r + kNormRows, rows.end)});
-  }
-}
-
-template <class T>
-void add_norm_backward_block(const AddNormBackwardArgs& args, Range rows, float* d_gain,
-                             float* d_bias) {
-  const int64_t width = args.sum.cols;
-  const float per_column = 1 / static_cast<float>(width);
-  const T* gain = args.gain.as<T>();
-  // Per row: the means of the normalized row's gradient, and of that times the normalized row.
-  std::array<std::array<float, 2>, kNormRows> means{};
-  for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const T* sum = row_of<T>(args.sum, r);
-    const T* d_out = row_of<T>(args.d_out, r);
-    const Floats mean(row_of<float>(args.stats, r)[0]);
-    const Floats scale(row_of<float>(args.stats, r)[1]);
-    Floats plain(0.0F);
-    Floats weighted(0.0F);
-    for_vectors(0, width, [&](int64_t i, auto n) {
-      const Floats normalized = (load(sum + i, n) - mean) * scale;
-      const Floats d_y = load(d_out + i, n);
-      const Floats d_normalized = d_y * load(gain + i, n);
-      plain += d_normalized;
-      weighted += d_normalized * normalized;
-      store(load(d_gain + i, n) + d_y * normalized, d_gain + i, n);
-      store(load(d_bias + i, n) + d_y, d_bias + i, n);
-    });
-    means[r - rows.begin] = {sum_of_lanes(plain) * per_column, sum_of_lanes(weighted) * per_column};
-  }
-  const Dropout dropout = args.dropout;
-  for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const T* sum = row_of<T>(args.sum, r);
-    const T* d_out = row_of<T>(args.d_out, r);
-    const T* d_sum = args.d_sum ? row_of<T>(args.d_sum, r) : nullptr;
-    T* d_residual = row_of<T>(args.d_residual, r);
-    T* d_update = dropout.active() ? row_of<T>(args.d_update, r) : nullptr;
-    const RandomKey key = dropout.active() ? dropout.row_key(r) : RandomKey{};
-    const Floats mean(row_of<float>(args.stats, r)[0]);
-    const Floats scale(row_of<float>(args.stats, r)[1]);
-    const Floats plain(means[r - rows.begin][0]);
-    const Floats weighted = Floats(means[r - rows.begin][1]) * scale;
-    for_vectors(0, width, [&](int64_t i, auto n) {
-      const Floats d_normalized = load(d_out + i, n) * load(gain + i, n);
-      Floats d_x = (d_normalized - plain - (load(sum + i, n) - mean) * weighted) * scale;
-      if (d_sum != nullptr) d_x += load(d_sum + i, n);
-      store(d_x, d_residual + i, n);
-      if (d_update != nullptr) store(d_x * dropout_factor(dropout, key, i), d_update + i, n);
-    });
-  }
-}
-
-template <class T>
-TROUPE_KERNEL void add_norm_backward(const AddNormBackwardArgs& args, Range rows, float* d_gain,
-                                     float* d_bias) {
-  std::fill_n(d_gain, args.sum.cols, 0.0F);
-  std::fill_n(d_bias, args.sum.cols, 0.0F);
-  for (int64_t r = rows.begin; r < rows.end; r += kNormRows) {
-    add_norm_backward_block<T>(args, {r, std::min(r + kNormRows, rows.end)}, d_gain, d_bias);
-  }
-}
-
-template <class T>
-TROUPE_KERNEL void activation(const ActivationArgs& args, Range part) {
-  const T* in = args.in.as<T>();
-  T* out = args.out.as<T>();
-  switch (args.kind) {
-    default:
-      for_vectors(part.begin, part.end,
-                  [&](int64_t i, auto n) { store(Gelu::value(load(in + i, n)), out + i, n); });
-  }
-}
-
-template <class T>
-TROUPE_KERNEL void activation_backward(const ActivationBackwardArgs& args, Range part) {
-  const T* in = args.in.as<T>();
-  const T* d_out = args.d_out.as<T>();
-  T* d_in = args.d_in.as<T>();
-  switch (args.kind) {
-    default:
-      for_vectors(part.begin, part.end, [&](int64_t i, auto n) {
-        store(load(d_out + i, n) * Gelu::slope(load(in + i, n)), d_in + i, n);
-      });
-  }
+std::int32_t rank_of(const T* logits, int64_t classes, int64_t target) {
+  const Floats own(to_float(logits[target]));
+  const Floats one(1.0F);
+  const Floats zero(0.0F);
+  Floats ahead = zero;
+  for_vectors(0, target, [&](int64_t i, auto n) {
+    ahead += in_lanes(if_less(load(logits + i, n), own, zero, one), n, 0);
+  });
+  for_vectors(target + 1, classes, [&](int64_t i, auto n) {
+    ahead += in_lanes(if_less(own, load(logits + i, n), one, zero), n, 0);
+  });
+  return static_cast<std::int32_t>(sum_of_lanes(ahead));
 }
 
 template <class T>
 TROUPE_KERNEL void cross_entropy(const CrossEntropyArgs& args, Range rows, float* scratch) {
   constexpr float kLowest = std::numeric_limits<float>::lowest();
+  const SoftTarget soft(args.smoothing, args.classes);
   for (int64_t r = rows.begin; r < rows.end; ++r) {
     T* logits = row_of<T>(args.logits, r);
     Floats highest(kLowest);
@@ -283,20 +168,27 @@ TROUPE_KERNEL void cross_entropy(const CrossEntropyArgs& args, Range rows, float
     });
     const float top = max_of_lanes(highest);
     Floats lane_sums(0.0F);
+    Floats logit_sums(0.0F);
     for_vectors(0, args.classes, [&](int64_t i, auto n) {
-      const Floats odds = in_lanes(exp_of(load(logits + i, n) - Floats(top)), n, 0);
+      const Floats logit = load(logits + i, n) - Floats(top);
+      const Floats odds = in_lanes(exp_of(logit), n, 0);
+      logit_sums += in_lanes(logit, n, 0);
       store(odds, scratch + i, n);
       lane_sums += odds;
     });
     const float total = sum_of_lanes(lane_sums);
     const float target_logit = to_float(logits[args.targets[r]]);
-    args.losses[r] = args.weights[r] * (std::log(total) + (top - target_logit));
+    args.losses[r] =
+        args.weights[r] * soft.loss(std::log(total), target_logit - top, sum_of_lanes(logit_sums));
+    if (args.ranks != nullptr) args.ranks[r] = rank_of(logits, args.classes, args.targets[r]);
     if (!args.want_gradient) continue;
 
-    scratch[args.targets[r]] -= total;
+    scratch[args.targets[r]] -= total * (soft.on - soft.off);
+    const Floats even_share(total * soft.off);
     const Floats scale(args.weights[r] / total);
-    for_vectors(0, args.classes,
-                [&](int64_t i, auto n) { store(load(scratch + i, n) * scale, logits + i, n); });
+    for_vectors(0, args.classes, [&](int64_t i, auto n) {
+      store((load(scratch + i, n) - even_share) * scale, logits + i, n);
+    });
     std::fill(logits + args.classes, logits + args.logits.cols, T{});
   }
 }
@@ -334,10 +226,6 @@ Kernels kernels_for(DType dtype) {
                    sum,
                    embedding<T>,
                    embedding_backward<T>,
-                   add_norm<T>,
-                   add_norm_backward<T>,
-                   activation<T>,
-                   activation_backward<T>,
                    cross_entropy<T>,
                    adamw<T>};
   });

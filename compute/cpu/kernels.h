@@ -46,16 +46,36 @@ struct Kernels {
   void (*embedding)(const EmbeddingArgs& args, Range rows);
   /// Does the table rows whose first entry in `indices.order` lies in `part`.
   void (*embedding_backward)(const EmbeddingBackwardArgs& args, Range part);
-  void (*add_norm)(const AddNormArgs& args, Range rows);
-  /// Overwrites `d_gain` and `d_bias` with the sums over `rows`, and leaves those of `args` alone.
-  void (*add_norm_backward)(const AddNormBackwardArgs& args, Range rows, float* d_gain,
-                            float* d_bias);
-  void (*activation)(const ActivationArgs& args, Range part);
-  void (*activation_backward)(const ActivationBackwardArgs& args, Range part);
   /// `scratch` holds one fp32 row.
   void (*cross_entropy)(const CrossEntropyArgs& args, Range rows, float* scratch);
   /// The type is that of `args.rounded`. Returns whether all results are finite.
   bool (*adamw)(const AdamWArgs& args, Range part);
+};
+
+struct NormKernels {
+  void (*add_norm)(const AddNormArgs& args, Range rows);
+  /// Overwrites `d_gain` and `d_bias` with the sums over `rows`, and leaves those of `args` alone.
+  void (*add_norm_backward)(const AddNormBackwardArgs& args, Range rows, float* d_gain,
+                            float* d_bias);
+  void (*head_norm)(const HeadNormArgs& args, Range rows);
+  /// Treats `d_gain` in the same way.
+  void (*head_norm_backward)(const HeadNormBackwardArgs& args, Range rows, float* d_gain);
+};
+
+struct ActivationKernels {
+  void (*activation)(const ActivationArgs& args, Range rows);
+  void (*activation_backward)(const ActivationBackwardArgs& args, Range rows);
+  void (*lstm_step)(const LstmStepArgs& args, Range segments);
+  void (*lstm_step_backward)(const LstmStepBackwardArgs& args, Range segments);
+};
+
+struct PositionKernels {
+  /// `scratch` holds an fp32 row and one more number.
+  void (*sinusoids)(const SinusoidArgs& args, Range rows, float* scratch);
+  void (*rotary)(const RotaryArgs& args, Range rows);
+  /// For both, `scratch` holds a float for each query and each key.
+  void (*relative_bias)(const RelativeBiasArgs& args, Range heads, float* scratch);
+  void (*relative_bias_backward)(const RelativeBiasBackwardArgs& args, Range heads, float* scratch);
 };
 
 /// One segment, and the query heads that share one key head.
@@ -73,6 +93,9 @@ struct AttentionKernels {
 
 // These choose the best instruction set that this processor has.
 Kernels select_kernels(DType dtype);
+NormKernels select_norm_kernels(DType dtype);
+ActivationKernels select_activation_kernels(DType dtype);
+PositionKernels select_position_kernels(DType dtype);
 AttentionKernels select_attention_kernels(DType dtype);
 std::string selected_instruction_set();
 

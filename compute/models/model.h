@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "compute/device_batch.h"
@@ -44,5 +46,15 @@ struct Architecture {
 
 /// What `model.name` names.
 Registry<Architecture>& architectures();
+
+/// For an architecture's `check`: throws InputError if an option that is not in `used` is off its
+/// default. The options are `kv_heads` and the fields from `decoder_layers` on.
+void refuse_options_but(const ModelConfig& config, std::initializer_list<std::string_view> used);
+
+/// An Architecture's `build` for a class with a constructor of the same arguments.
+template <class M>
+std::unique_ptr<Model> build(const ModelConfig& config, ParameterLayout& layout) {
+  return std::make_unique<M>(config, layout);
+}
 
 }  // namespace troupe::compute

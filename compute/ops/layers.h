@@ -9,41 +9,48 @@
 
 namespace troupe::compute {
 
-/// A layer without a name is the whole of its group.
-inline std::string join_path(const std::string& layer, const std::string& leaf) {
-  return layer.empty() ? leaf : layer + "/" + leaf;
-}
+// A layer with an empty name is the whole of its group.
 
 struct LinearSpec {
   std::int64_t inputs = 0;
   std::int64_t outputs = 0;
-  /// Of the starting weights. The bias starts at zero.
-  float deviation = 0;
+  /// Of the weights. The bias starts at zero.
+  Initializer initializer;
+  bool has_bias = true;
   std::vector<LogicalMatrix> parts;
+  /// Instead of `parts`, for a bias whose parts do not all start at zero.
+  std::vector<LogicalMatrix> bias_parts;
 };
 
 struct Linear {
-  Linear(ParameterGroup& group, const std::string& name, const LinearSpec& spec)
-      : weight(&group.add({.name = join_path(name, "weight"),
-                           .shape = {spec.outputs, spec.inputs},
-                           .initializer = {.deviation = spec.deviation},
-                           .parts = spec.parts})),
-        bias(&group.add(
-            {.name = join_path(name, "bias"), .shape = {spec.outputs}, .parts = spec.parts})) {}
+  Linear(ParameterGroup& group, const std::string& name, const LinearSpec& spec);
 
   const Parameter* weight;
-  const Parameter* bias;
+  /// Null if there is none.
+  const Parameter* bias = nullptr;
 };
 
-struct LayerNorm {
-  LayerNorm(ParameterGroup& group, const std::string& name, std::int64_t width)
-      : gain(&group.add(
-            {.name = join_path(name, "weight"), .shape = {width}, .initializer = {.mean = 1}})),
-        bias(&group.add({.name = join_path(name, "bias"), .shape = {width}})) {}
+enum class NormKind : std::uint8_t { kLayer, kRms };
+
+struct Norm {
+  Norm(ParameterGroup& group, const std::string& name, std::int64_t width, NormKind kind,
+       double its_epsilon);
 
   const Parameter* gain;
-  const Parameter* bias;
-  float epsilon = 1e-5F;
+  /// Null in an RMS norm.
+  const Parameter* bias = nullptr;
+  float epsilon;
 };
+
+/// The gates' rows are in the order of LstmGates. The forget gate's bias starts at 1.
+struct Lstm {
+  Lstm(ParameterGroup& group, std::int64_t width);
+
+  Linear input;
+  Linear recurrent;
+};
+
+/// Uniform within sqrt(6 / (inputs + outputs)) (Glorot and Bengio, 2010).
+Initializer glorot(std::int64_t inputs, std::int64_t outputs);
 
 }  // namespace troupe::compute
