@@ -24,7 +24,8 @@ struct TransferCounts {
   bool operator==(const TransferCounts&) const = default;
 };
 
-/// Moves host memory between the ranks of a job. One thread at a time may use it.
+/// Moves host memory between the ranks of a job. One thread at a time may use it, except that
+/// in a job on several hosts a second one may call `receive` and `unfinished(false)` at any time.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -41,18 +42,18 @@ class Communicator {
   virtual void sum(std::span<double> values) = 0;
 
   // These start a transfer of any size. Transfers between two ranks pair up in the order in which
-  // they were started, and the memory is in use until `test` or `wait` says that all are done.
+  // they were started, and the memory is in use until `unfinished` no longer counts it.
 
   virtual void send(std::span<const std::byte> bytes, int to) = 0;
   virtual void receive(std::span<std::byte> bytes, int from) = 0;
-  /// Advances the transfers, and tells whether all are done.
-  virtual bool test() = 0;
-  virtual void wait() = 0;
   /// Advances the transfers, and counts those of each kind from the oldest unfinished one on. With
   /// `block`, it may wait until a count has fallen.
-  virtual TransferCounts unfinished(bool /*block*/) {
-    wait();
-    return {};
+  virtual TransferCounts unfinished(bool block) = 0;
+
+  /// Until all transfers are done.
+  void wait() {
+    while (unfinished(/*block=*/true) != TransferCounts{}) {
+    }
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "compute/parallel/collectives.h"
@@ -7,7 +8,11 @@
 
 namespace troupe::compute {
 
-/// Collectives over buffers in host memory. Sums are taken in a fixed order.
+/// Collectives over buffers in host memory. Sums are taken in a fixed order. In a job on several
+/// hosts they advance on a thread of their own, which uses `communicator` beside the caller.
 std::unique_ptr<Collectives> make_host_collectives(Communicator& communicator);
+
+/// The most memory that they take besides the caller's buffers.
+std::int64_t host_collective_bytes(const RankPlace& place);
 
 }  // namespace troupe::compute

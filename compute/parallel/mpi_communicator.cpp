@@ -3,6 +3,9 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <array>
+#include <deque>
+#include <mutex>
 #include <numeric>
 
 namespace troupe::compute {
@@ -10,6 +13,42 @@ namespace {
 
 // MPI counts in ints.
 constexpr std::size_t kLargestMessage = std::size_t{1} << 30U;
+
+/// The messages of one direction, from the oldest unfinished one on.
+class Requests {
+ public:
+  MPI_Request* add(bool ends_transfer) {
+    if (ends_transfer) ++transfers_;
+    return &messages_.emplace_back(Message{MPI_REQUEST_NULL, ends_transfer}).request;
+  }
+
+  [[nodiscard]] MPI_Request oldest() const {
+    return messages_.empty() ? MPI_REQUEST_NULL : messages_.front().request;
+  }
+
+  void drop_oldest() {
+    if (messages_.front().ends_transfer) --transfers_;
+    messages_.pop_front();
+  }
+
+  /// Returns the number of transfers that are left.
+  std::int64_t drop_finished() {
+    for (int done = 0; !messages_.empty(); drop_oldest()) {
+      MPI_Test(&messages_.front().request, &done, MPI_STATUS_IGNORE);
+      if (done == 0) break;
+    }
+    return transfers_;
+  }
+
+ private:
+  struct Message {
+    MPI_Request request;
+    bool ends_transfer;
+  };
+
+  std::deque<Message> messages_;
+  std::int64_t transfers_ = 0;
+};
 
 // MPI's default error handler ends the job, so return codes need no checks.
 class MpiCommunicator final : public Communicator {
@@ -27,6 +66,7 @@ class MpiCommunicator final : public Communicator {
   [[nodiscard]] RankPlace place() const override { return place_; }
 
   std::vector<std::string> all_gather(std::string_view bytes) override {
+    const std::scoped_lock lock(mutex_);
     const int size = static_cast<int>(bytes.size());
     std::vector<int> sizes(place_.size);
     MPI_Allgather(&size, 1, MPI_INT, sizes.data(), 1, MPI_INT, MPI_COMM_WORLD);
@@ -43,6 +83,7 @@ class MpiCommunicator final : public Communicator {
   }
 
   std::string broadcast(std::string_view bytes) override {
+    const std::scoped_lock lock(mutex_);
     int size = static_cast<int>(bytes.size());
     MPI_Bcast(&size, 1, MPI_INT, 0, MPI_COMM_WORLD);
     std::string result(bytes);
@@ -53,6 +94,7 @@ class MpiCommunicator final : public Communicator {
 
   // MPI does not promise that an all-reduce gives every rank the same bits; a broadcast does.
   void sum(std::span<double> values) override {
+    const std::scoped_lock lock(mutex_);
     const int count = static_cast<int>(values.size());
     const bool is_root = place_.rank == 0;
     MPI_Reduce(is_root ? MPI_IN_PLACE : values.data(), is_root ? values.data() : nullptr, count,
@@ -60,33 +102,40 @@ class MpiCommunicator final : public Communicator {
     MPI_Bcast(values.data(), count, MPI_DOUBLE, 0, MPI_COMM_WORLD);
   }
 
-  void send(std::span<const std::byte> bytes, int to) override { start(MPI_Isend, bytes, to); }
-  void receive(std::span<std::byte> bytes, int from) override { start(MPI_Irecv, bytes, from); }
-
-  bool test() override {
-    int done = 0;
-    MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, MPI_STATUSES_IGNORE);
-    if (done != 0) requests_.clear();
-    return done != 0;
+  void send(std::span<const std::byte> bytes, int to) override {
+    start(MPI_Isend, bytes, to, sends_);
+  }
+  void receive(std::span<std::byte> bytes, int from) override {
+    start(MPI_Irecv, bytes, from, receives_);
   }
 
-  void wait() override {
-    MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE);
-    requests_.clear();
+  TransferCounts unfinished(bool block) override {
+    const std::scoped_lock lock(mutex_);
+    if (block) {
+      std::array oldest = {sends_.oldest(), receives_.oldest()};
+      int ended = MPI_UNDEFINED;
+      MPI_Waitany(static_cast<int>(oldest.size()), oldest.data(), &ended, MPI_STATUS_IGNORE);
+      if (ended != MPI_UNDEFINED) (ended == 0 ? sends_ : receives_).drop_oldest();
+    }
+    return {sends_.drop_finished(), receives_.drop_finished()};
   }
 
  private:
   template <class Transfer, class Byte>
-  void start(Transfer transfer, std::span<Byte> bytes, int peer) {
+  void start(Transfer transfer, std::span<Byte> bytes, int peer, Requests& requests) {
+    const std::scoped_lock lock(mutex_);
     for (std::size_t done = 0; done < bytes.size(); done += kLargestMessage) {
-      const auto count = static_cast<int>(std::min(kLargestMessage, bytes.size() - done));
-      transfer(bytes.data() + done, count, MPI_BYTE, peer, 0, MPI_COMM_WORLD,
-               &requests_.emplace_back());
+      const std::size_t count = std::min(kLargestMessage, bytes.size() - done);
+      transfer(bytes.data() + done, static_cast<int>(count), MPI_BYTE, peer, 0, MPI_COMM_WORLD,
+               requests.add(/*ends_transfer=*/done + count == bytes.size()));
     }
   }
 
   RankPlace place_;
-  std::vector<MPI_Request> requests_;
+  /// Lets one thread into MPI at a time.
+  std::mutex mutex_;
+  Requests sends_;
+  Requests receives_;
 };
 
 }  // namespace

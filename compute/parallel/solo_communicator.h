@@ -16,8 +16,7 @@ class SoloCommunicator final : public Communicator {
   void sum(std::span<double> /*values*/) override {}
   void send(std::span<const std::byte> /*bytes*/, int /*to*/) override { no_peer(); }
   void receive(std::span<std::byte> /*bytes*/, int /*from*/) override { no_peer(); }
-  bool test() override { return true; }
-  void wait() override {}
+  TransferCounts unfinished(bool /*block*/) override { return {}; }
 
  private:
   static void no_peer() { throw Error("a rank on its own has no peer"); }

@@ -166,8 +166,9 @@ bool WeightStore::complete_gradient(const ParameterGroup& group) {
 void WeightStore::reduce(const ParameterGroup& group) {
   auto* gradients = held_[group.index()].gradients.as<float>();
   Collectives& collectives = backend_.collectives();
-  double* note =
-      own_squares_ ? reinterpret_cast<double*>(own_squares_.get()) + group.index() : nullptr;
+  double* note = own_squares_ && takes_notes_
+                     ? reinterpret_cast<double*>(own_squares_.get()) + group.index()
+                     : nullptr;
   if (note != nullptr && !collectives_check_) {
     backend_.sum({.values = gradients, .count = group.size(), .squares = true, .total = note});
   }

@@ -54,6 +54,9 @@ class WeightStore {
   /// Waits for the device.
   [[nodiscard]] const ParameterGroup* last_non_finite_group() const;
 
+  /// For measuring what those notes cost. Call it between steps.
+  void note_own_finiteness(bool wanted) { takes_notes_ = wanted; }
+
   // ---- For the optimizer: this rank's share of a group, as one row, which may be empty
 
   [[nodiscard]] Matrix master_share(const ParameterGroup& group) const;
@@ -110,6 +113,7 @@ class WeightStore {
   DeviceMemory own_squares_;
   /// Whether the collectives keep those notes, which spares a pass over the gradients.
   bool collectives_check_ = false;
+  bool takes_notes_ = true;
   bool stale_ = false;
   bool first_of_step_ = true;
   bool last_of_step_ = true;

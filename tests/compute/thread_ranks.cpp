@@ -8,6 +8,7 @@
 #include <deque>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace troupe::compute::testing {
 namespace {
@@ -60,19 +61,23 @@ class ThreadCommunicator final : public Communicator {
   void send(std::span<const std::byte> bytes, int to) override {
     const std::scoped_lock lock(post_.mutex);
     post_.queue(rank_, to).push_back(bytes);
+    send_peers_.push_back(to);
     post_.changed.notify_all();
   }
 
-  void receive(std::span<std::byte> bytes, int from) override { receives_[from].push_back(bytes); }
-
-  bool test() override {
-    const std::scoped_lock lock(post_.mutex);
-    return advance();
+  void receive(std::span<std::byte> bytes, int from) override {
+    receives_[from].push_back(bytes);
+    receive_peers_.push_back(from);
   }
 
-  void wait() override {
+  TransferCounts unfinished(bool block) override {
+    const auto counts = [this] {
+      return TransferCounts{std::ssize(send_peers_), std::ssize(receive_peers_)};
+    };
+    const TransferCounts before = counts();
     std::unique_lock lock(post_.mutex);
-    post_.changed.wait(lock, [&] { return advance(); });
+    post_.changed.wait(lock, [&] { return advance() || !block || counts() != before; });
+    return counts();
   }
 
  private:
@@ -88,12 +93,25 @@ class ThreadCommunicator final : public Communicator {
       }
       done = done && wanted.empty() && post_.queue(rank_, peer).empty();
     }
+    forget_finished(send_peers_, [&](int peer) { return post_.queue(rank_, peer).size(); });
+    forget_finished(receive_peers_, [&](int peer) { return receives_[peer].size(); });
     return done;
+  }
+
+  template <class Waiting>
+  static void forget_finished(std::deque<int>& peers, const Waiting& waiting_for) {
+    while (!peers.empty() &&
+           std::cmp_greater(std::ranges::count(peers, peers.front()), waiting_for(peers.front()))) {
+      peers.pop_front();
+    }
   }
 
   Post& post_;
   int rank_;
   std::vector<std::deque<std::span<std::byte>>> receives_;
+  /// Of the transfers from the oldest unfinished one on.
+  std::deque<int> send_peers_;
+  std::deque<int> receive_peers_;
 };
 
 }  // namespace
