@@ -35,7 +35,7 @@ Value value_of(const toml::node& node, const Domain& domain) {
   using Kind = Domain::Kind;
   if (domain.kind == Kind::kPaths) {
     const auto paths = strings_in(node);
-    if (!paths) throw InputError(print(node) + " is not a path in quotes or a list of them");
+    if (!paths) throw InputError(print(node) + " is not text in quotes or a list of them");
     return parse_paths(*paths);
   }
   if (const auto* text = node.as_string()) return domain.parse(text->get());
@@ -47,18 +47,18 @@ Value value_of(const toml::node& node, const Domain& domain) {
 }
 
 void read_table(const toml::table& table, const std::string& prefix, const std::string& source,
-                Assignments& result) {
+                const DomainOf& domain_of, Assignments& result) {
   for (const auto& [key, node] : table) {
     const std::string name = prefix + std::string(key.str());
     if (node.is_table()) {
-      read_table(*node.as_table(), name + ".", source, result);
+      read_table(*node.as_table(), name + ".", source, domain_of, result);
       continue;
     }
     std::string place = fmt::format("{}:{}", source, node.source().begin.line);
     try {
-      const Setting& setting = find_setting(name);
+      const Domain domain = domain_of(name);
       place += ": " + name;
-      result.values[name] = value_of(node, setting.domain);
+      result.values[name] = value_of(node, domain);
     } catch (const InputError& error) {
       result.problems.push_back(fmt::format("{}: {}", place, error.what()));
     }
@@ -68,9 +68,13 @@ void read_table(const toml::table& table, const std::string& prefix, const std::
 }  // namespace
 
 Assignments read_toml(std::string_view text, const std::string& source) {
+  return read_toml(text, source, [](const std::string& name) { return find_setting(name).domain; });
+}
+
+Assignments read_toml(std::string_view text, const std::string& source, const DomainOf& domain_of) {
   Assignments result;
   try {
-    read_table(toml::parse(text), "", source, result);
+    read_table(toml::parse(text), "", source, domain_of, result);
   } catch (const toml::parse_error& error) {
     result.problems.push_back(fmt::format("{}:{}: not valid TOML: {}", source,
                                           error.source().begin.line, error.description()));

@@ -1,6 +1,7 @@
 // Settings as TOML. This is the one place that includes the TOML library.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,12 @@ struct Assignments {
 
 /// Each problem starts with `source` and its line.
 Assignments read_toml(std::string_view text, const std::string& source);
+
+/// The values that a name such as "run.seed" takes. Throws InputError for one that is not known.
+using DomainOf = std::function<Domain(const std::string& name)>;
+
+/// The same for a file with other names than the settings'.
+Assignments read_toml(std::string_view text, const std::string& source, const DomainOf& domain_of);
 
 /// The strings in `text`, if it is a TOML string or an array of them.
 std::optional<std::vector<std::string>> read_toml_strings(std::string_view text);
