@@ -1,13 +1,16 @@
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-file(READ golden/gpt2.json golden_json)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS golden/gpt2.json)
+foreach(name gpt2 models)
+  file(READ golden/${name}.json ${name}_json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS golden/${name}.json)
+endforeach()
 configure_file(golden_json.h.in golden_json.h @ONLY)
 
 # What every back end must pass. A program that links it defines open_backend_under_test.
 add_library(compute_op_suite OBJECT
-  attention_test.cpp golden.cpp kernels_test.cpp learner_test.cpp op_fixture.cpp thread_ranks.cpp)
+  attention_test.cpp golden.cpp kernels_test.cpp learner_test.cpp models_test.cpp
+  op_fixture.cpp thread_ranks.cpp)
 target_include_directories(compute_op_suite PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(compute_op_suite PUBLIC troupe_compute GTest::gmock
   PRIVATE nlohmann_json::nlohmann_json)

@@ -33,6 +33,69 @@ Golden parse() {
   return result;
 }
 
+ModelConfig parse_model(const nlohmann::json& json) {
+  const std::map<std::string, MlpKind> activations = {{"gelu", MlpKind::kGelu},
+                                                      {"relu", MlpKind::kRelu},
+                                                      {"swiglu", MlpKind::kSwiglu},
+                                                      {"geglu", MlpKind::kGeglu}};
+  ModelConfig model{.context = 32, .activation = activations.at(json.value("activation", "gelu"))};
+  const auto read = [&](const char* key, auto& field) { field = json.value(key, field); };
+  read("name", model.name);
+  read("layers", model.layers);
+  read("width", model.width);
+  read("heads", model.heads);
+  read("kv_heads", model.kv_heads);
+  read("ffn", model.ffn);
+  read("vocab", model.vocab);
+  read("label_smoothing", model.label_smoothing);
+  read("decoder_layers", model.decoder_layers);
+  read("head_size", model.head_size);
+  read("norm_eps", model.norm_eps);
+  read("tied", model.tied);
+  read("qkv_bias", model.qkv_bias);
+  read("qk_norm", model.qk_norm);
+  read("rope_theta", model.rope_theta);
+  read("rope_factor", model.rope_factor);
+  read("rope_context", model.rope_context);
+  read("relative_buckets", model.relative_buckets);
+  read("relative_distance", model.relative_distance);
+  read("scale_output", model.scale_output);
+  return model;
+}
+
+struct Families {
+  Families() {
+    const auto json = nlohmann::json::parse(kModelsJson);
+    json["sources"].get_to(sources);
+    json["targets"].get_to(targets);
+    for (const auto& [name, entry] : json["cases"].items()) {
+      all.push_back({name, parse_model(entry["model"]), entry["weights"].get<Tensors>(),
+                     entry["loss"], entry["gradients"].get<Tensors>()});
+      for (auto& [parameter, hundredths] : all.back().weights) {
+        for (float& value : hundredths) value /= 100;
+      }
+    }
+  }
+
+  std::vector<std::vector<std::int32_t>> sources;
+  std::vector<std::vector<std::int32_t>> targets;
+  std::vector<Family> all;
+};
+
+const Families& parsed_families() {
+  static const Families parsed;
+  return parsed;
+}
+
+template <class Sequences>
+void append_segment(Sequences& to, const std::vector<std::int32_t>& tokens) {
+  for (std::int32_t t = 0; t < std::ssize(tokens); ++t) {
+    to.tokens.push_back(tokens[t]);
+    to.positions.push_back(t);
+  }
+  to.segment_offsets.push_back(static_cast<std::int32_t>(to.token_count()));
+}
+
 std::string name_of(const StatePiece& piece) {
   return piece.parameter->name + (piece.slot.empty() ? "" : "#" + piece.slot);
 }
@@ -49,6 +112,31 @@ std::span<float> place_of(const StatePiece& piece, Tensors& values) {
 const Golden& golden() {
   static const Golden parsed = parse();
   return parsed;
+}
+
+const std::vector<Family>& families() { return parsed_families().all; }
+
+Batch family_batch(const ModelConfig& model, Range examples, int padding) {
+  Batch batch;
+  for (std::int64_t e = 0; e < examples.end; ++e) {
+    const std::vector<std::int32_t>& source = parsed_families().sources[e];
+    std::vector<std::int32_t> ids = parsed_families().targets[e];
+    ids.resize(ids.size() + padding);
+    if (e < examples.begin) {
+      batch.first_token += std::ssize(ids);
+      batch.source.first_token += std::ssize(source);
+      continue;
+    }
+    for (const std::int32_t id : ids) {
+      batch.targets.push_back(id);
+      batch.loss_weights.push_back(id != 0 ? 1 : 0);
+    }
+    ids.insert(ids.begin(), Batch::kDecoderStart);
+    ids.pop_back();
+    append_segment(batch, ids);
+    if (has_encoder(model.name)) append_segment(batch.source, source);
+  }
+  return batch;
 }
 
 Batch golden_batch(std::int64_t step, Range sequences) {
@@ -77,6 +165,15 @@ void read_pieces(Backend& backend, std::span<const StatePiece> pieces, Tensors& 
     backend.download(std::as_writable_bytes(place_of(piece, values)), piece.values);
 }
 
+Tensors mean_gradients(Backend& backend, const Learner& learner, const StepResult& step) {
+  Tensors gradients;
+  read_pieces(backend, learner.gradients(), gradients);
+  for (auto& [name, values] : gradients) {
+    for (float& value : values) value /= static_cast<float>(step.weight);
+  }
+  return gradients;
+}
+
 Trace train(Backend& backend, Learner& learner, Range steps, std::int64_t micro_batch_size) {
   const Collectives& ranks = backend.collectives();
   const std::int64_t sequences = std::ssize(golden().tokens.front());
@@ -93,11 +190,7 @@ Trace train(Backend& backend, Learner& learner, Range steps, std::int64_t micro_
     const StepResult result = learner.finish_step();
     trace.losses.push_back(result.loss);
     trace.gradient_norms.push_back(result.gradient_norm);
-    if (step != steps.begin) continue;
-    read_pieces(backend, learner.gradients(), trace.gradients);
-    for (auto& [name, values] : trace.gradients) {
-      for (float& value : values) value /= static_cast<float>(result.weight);
-    }
+    if (step == steps.begin) trace.gradients = mean_gradients(backend, learner, result);
   }
   read_pieces(backend, learner.state(), trace.final_state);
   return trace;

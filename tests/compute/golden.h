@@ -35,6 +35,22 @@ struct Golden {
 /// Made by tests/reference/make_golden.py.
 const Golden& golden();
 
+/// One model's results on `family_batch`, from tests/reference/make_model_goldens.py.
+struct Family {
+  std::string name;
+  ModelConfig model;
+  Tensors weights;
+  /// Both of the mean loss.
+  double loss = 0;
+  Tensors gradients;
+};
+
+const std::vector<Family>& families();
+
+inline constexpr std::int64_t kFamilyExamples = 4;
+/// Some of the examples, which differ in length. Each gets `padding` more targets of weight 0.
+Batch family_batch(const ModelConfig& model, Range examples, int padding = 0);
+
 /// Some sequences of a step, counted from 1.
 Batch golden_batch(std::int64_t step, Range sequences);
 
@@ -42,6 +58,9 @@ Batch golden_batch(std::int64_t step, Range sequences);
 void write_state(Backend& backend, Learner& learner, const Tensors& values, std::int64_t updates);
 /// Stores the pieces in their places in `values`.
 void read_pieces(Backend& backend, std::span<const StatePiece> pieces, Tensors& values);
+
+/// The last step's gradient of the mean loss, in this rank's rows.
+Tensors mean_gradients(Backend& backend, const Learner& learner, const StepResult& step);
 
 /// Trains on this rank's sequences of the golden batches. The tensors hold only its own rows.
 Trace train(Backend& backend, Learner& learner, Range steps, std::int64_t micro_batch_size = 3);
