@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <csignal>
+#include <cstdlib>
 #include <iterator>
 #include <map>
 #include <mutex>
@@ -35,7 +36,18 @@ struct Owner {
   /// Equal for processes that can see each other's ids.
   std::uint32_t machine = 0;
   std::string host;
+  /// Random, or under a supervisor one more with each try.
+  std::uint32_t salt = 0;
+  /// Known only of this process.
+  std::uint32_t earlier_tries = 0;
 };
+
+std::optional<std::uint32_t> number_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  std::uint32_t number = 0;
+  if (value == nullptr || !(std::istringstream(value) >> number)) return std::nullopt;
+  return number;
+}
 
 struct ProcessState {
   bool has_exited = false;
@@ -65,12 +77,15 @@ Owner this_process() {
   Owner owner{::getpid(), state_of_process(::getpid()).value_or(ProcessState{}).start_time,
               crc32c(machine), host_name()};
   std::ranges::replace(owner.host, '/', '_');
+  const std::optional<std::uint32_t> launch = number_in("TROUPE_LAUNCH");
+  if (launch) owner.earlier_tries = number_in("TROUPE_TRY").value_or(0);
+  owner.salt = launch ? *launch + owner.earlier_tries : std::random_device()();
   return owner;
 }
 
 std::string new_id(const Owner& owner) {
   return fmt::format("{}-{}-{}-{}-{}", owner.pid, owner.start_time, owner.machine,
-                     std::random_device()(), owner.host);
+                     owner.salt, owner.host);
 }
 
 /// Nothing for a name that no job made.
@@ -78,17 +93,21 @@ std::optional<Owner> owner_of(const std::string& name) {
   if (!name.starts_with(kJobPrefix)) return std::nullopt;
   std::istringstream id(name.substr(kJobPrefix.size()));
   Owner owner;
-  std::uint32_t salt = 0;
   std::string dashes(4, ' ');
   id >> owner.pid >> dashes[0] >> owner.start_time >> dashes[1] >> owner.machine >> dashes[2] >>
-      salt >> dashes[3];
+      owner.salt >> dashes[3];
   if (!id || dashes != "----" || owner.pid <= 0) return std::nullopt;
   std::getline(id, owner.host);
   return owner;
 }
 
+bool shares_machine(const Owner& owner, const Owner& self) {
+  return owner.machine == self.machine && owner.host == self.host;
+}
+
 bool is_proven_dead(const Owner& owner, const Owner& self) {
-  if (owner.machine != self.machine || owner.host != self.host) return false;
+  if (owner.salt - (self.salt - self.earlier_tries) < self.earlier_tries) return true;
+  if (!shares_machine(owner, self)) return false;
   if (::kill(owner.pid, 0) != 0 && errno == ESRCH) return true;
   const auto state = state_of_process(owner.pid);
   return state && (state->has_exited || state->start_time != owner.start_time);
@@ -150,6 +169,32 @@ std::vector<std::string> await_silence(FileSystem& fs, const Path& run, Millisec
 }
 
 }  // namespace
+
+std::string heartbeats_in(FileSystem& fs, const Path& run) {
+  std::string heartbeats;
+  for (const std::string& job : list_jobs(fs, run)) {
+    heartbeats += fmt::format("{}/{}\n", job, heartbeat_of(fs, run / job));
+  }
+  return heartbeats;
+}
+
+bool has_live_job(FileSystem& fs, const Path& run) {
+  const Owner self = this_process();
+  bool is_in_doubt = false;
+  for (const std::string& job : list_jobs(fs, run)) {
+    const Owner owner = *owner_of(job);
+    if (is_proven_dead(owner, self) || heartbeat_of(fs, run / job).empty()) continue;
+    if (shares_machine(owner, self)) return true;
+    is_in_doubt = true;
+  }
+  if (!is_in_doubt) return false;
+  const std::string first = heartbeats_in(fs, run);
+  for (const auto end = Clock::now() + 3 * kBeatPeriod; Clock::now() < end;) {
+    std::this_thread::sleep_for(kBeatPeriod / 20);
+    if (const std::string now = heartbeats_in(fs, run); now != first) return !now.empty();
+  }
+  return false;
+}
 
 JobLock::JobLock(FileSystem& fs, const Path& run, Milliseconds lease,
                  const std::function<void(const std::string&)>& notify)
