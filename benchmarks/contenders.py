@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +32,23 @@ class Measurement:
     first_step_s: float
 
 
+Steps = list[dict[str, float]]
+
+
 def measure(command: list[str], tuning: dict[str, str], metrics: Path, shape: Shape) -> Measurement:
+    def rate(steps: Steps) -> float:
+        return shape.tokens_per_s([step["step_ms"] for step in steps])
+
+    return measure_steps(command, tuning, metrics, shape.steps, rate)
+
+
+def measure_steps(
+    command: list[str],
+    tuning: dict[str, str],
+    metrics: Path,
+    count: int,
+    rate: Callable[[Steps], float],
+) -> Measurement:
     """`command` writes a line with `loss` and `step_ms` to `metrics` after each step."""
     environment = {k: v for k, v in os.environ.items() if k not in TUNING} | tuning
     with tempfile.TemporaryFile("w+") as log:
@@ -49,10 +66,9 @@ def measure(command: list[str], tuning: dict[str, str], metrics: Path, shape: Sh
             sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
 
     steps = [json.loads(line) for line in metrics.read_text().splitlines()]
-    if len(steps) != shape.steps or not all(math.isfinite(step["loss"]) for step in steps):
-        sys.exit(f"{' '.join(command)} did not take {shape.steps} steps with a finite loss")
-    rate = shape.tokens_per_s([step["step_ms"] for step in steps])
-    return Measurement(rate, usage.ru_maxrss / 1024, first_step_s)
+    if len(steps) != count or not all(math.isfinite(step["loss"]) for step in steps):
+        sys.exit(f"{' '.join(command)} did not take {count} steps with a finite loss")
+    return Measurement(rate(steps), usage.ru_maxrss / 1024, first_step_s)
 
 
 def write_random_shard(path: Path, shape: Shape) -> None:

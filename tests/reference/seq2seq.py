@@ -130,10 +130,14 @@ class Transformer(nn.Module):
 
 
 class LstmSeq2Seq(nn.Module):
-    """PyTorch's LSTM has a second bias, which stays at zero here."""
+    """Unless `packed`, the encoder reads a source's padding first: faster, but not the same.
 
-    def __init__(self, sizes: Sizes) -> None:
+    PyTorch's LSTM has a second bias, which stays at zero here.
+    """
+
+    def __init__(self, sizes: Sizes, packed: bool = True) -> None:
         super().__init__()
+        self.packed = packed
         self.smoothing = sizes.label_smoothing
         self.dropout = nn.Dropout(sizes.dropout)
         self.tokens, self.targets, self.output = table(sizes), table(sizes), table(sizes)
@@ -145,9 +149,8 @@ class LstmSeq2Seq(nn.Module):
             if "bias_hh" in name:
                 parameter.requires_grad_(False).zero_()
 
-    def forward(self, sources: Tensor, targets: Tensor, packed: bool = True) -> Tensor:
-        """Unless `packed`, the encoder reads a source's padding first: faster, but not the same."""
-        if packed:
+    def forward(self, sources: Tensor, targets: Tensor) -> Tensor:
+        if self.packed:
             rows = [row[row != 0].flip(0) for row in sources]
             x = embed(self.tokens, nn.utils.rnn.pad_sequence(rows, batch_first=True))
             _, state = self.encoder(
