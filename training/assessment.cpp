@@ -6,42 +6,64 @@
 #include <array>
 #include <string_view>
 
-#include "training/origins.h"
+#include "training/data_state.h"
+#include "training/hub/saved_model.h"
 #include "training/together.h"
 
 namespace troupe::training {
 namespace {
 
-constexpr auto kSettingsTaken = std::to_array<std::string_view>(
-    {"data.eval", "data.train", "data.eval_fraction", "train.seq_len", "train.batch_size",
-     "train.micro_batch_size", "train.eval_steps", "train.precision", "run.device", "run.threads",
-     "run.share_gpu", "parallel.shard", "parallel.timeout_s"});
+constexpr auto kSettingsTaken = std::to_array<std::string_view>({"data.eval",
+                                                                 "data.train",
+                                                                 "data.eval_fraction",
+                                                                 "data.eval_split",
+                                                                 "data.problem",
+                                                                 "data.tokenizer",
+                                                                 "data.raw",
+                                                                 "data.dir",
+                                                                 "model.context",
+                                                                 "train.seq_len",
+                                                                 "train.batch_size",
+                                                                 "train.batch_tokens",
+                                                                 "train.micro_batch_size",
+                                                                 "train.eval_steps",
+                                                                 "train.precision",
+                                                                 "run.device",
+                                                                 "run.threads",
+                                                                 "run.share_gpu",
+                                                                 "parallel.shard",
+                                                                 "parallel.timeout_s"});
+
+bool is_taken(std::string_view name) { return std::ranges::count(kSettingsTaken, name) > 0; }
 
 void refuse_other_settings(const Settings& given) {
   for (const SettingChange& change : compare({}, given)) {
-    if (std::ranges::count(kSettingsTaken, change.name) > 0) continue;
+    if (is_taken(change.name)) continue;
     throw InputError(fmt::format("{} has no bearing on an evaluation, which takes {}", change.name,
                                  assessment_settings()));
   }
 }
 
-bool gives_held_out(const Settings& given) {
+bool gives_files(const Settings& given) {
   return !given.data.eval.empty() || given.data.eval_fraction > 0;
 }
 
-Settings combine(Settings saved, const Settings& given) {
+Settings combine(Settings saved, const SettingsRequest& request) {
+  const Settings& given = request.given();
   saved.run = given.run;
   saved.parallel = given.parallel;
-  saved.train.micro_batch_size = given.train.micro_batch_size;
-  saved.train.eval_steps = given.train.eval_steps;
-  if (given.train.batch_size > 0) saved.train.batch_size = given.train.batch_size;
-  if (given.train.seq_len > 0) saved.train.seq_len = given.train.seq_len;
-  if (given.train.precision != Precision::kAuto) saved.train.precision = given.train.precision;
-  if (!given.data.train.empty()) saved.data.train = given.data.train;
-  if (gives_held_out(given)) {
-    saved.data.eval = given.data.eval;
-    saved.data.eval_fraction = given.data.eval_fraction;
+  saved.train.micro_batch_size = 0;
+  saved.train.eval_steps = 0;
+  if (given.train.batch_size > 0) saved.train.batch_tokens = 0;
+  if (gives_files(given) || !given.data.problem.empty()) {
+    saved.data.eval.clear();
+    saved.data.eval_fraction = 0;
   }
+  Values values = request.given_values();
+  std::erase_if(values, [](const auto& item) { return !is_taken(item.first); });
+  if (given.train.precision == Precision::kAuto) values.erase("train.precision");
+  if (!gives_files(given)) values.erase("data.eval_fraction");
+  assign(saved, values);
   if (saved.train.seq_len > saved.model.context) {
     throw InputError(fmt::format("train.seq_len = {} is longer than the model's context of {}",
                                  saved.train.seq_len, saved.model.context));
@@ -66,27 +88,21 @@ std::unique_ptr<data::BatchSource> open_data(FileSystem& fs, const Settings& set
 
 Assessment assess(FileSystem& fs, compute::Communicator& communicator, const std::string& model,
                   const SettingsRequest& request) {
-  const Source source = find_source(fs, communicator, model);
-  Assessment assessment{.checkpoint = source.checkpoint};
-  Settings settings;
+  together(communicator, [&] { refuse_other_settings(request.given()); });
+  SavedModel saved = find_model(fs, communicator, model);
   std::unique_ptr<data::BatchSource> held_out;
   together(communicator, [&] {
-    refuse_other_settings(request.given());
-    if (source.checkpoint.empty()) {
-      throw InputError(model + " is not a checkpoint that troupe wrote, so its model is unknown");
-    }
-    const checkpoint::Metadata metadata = checkpoint::read_metadata(fs, source.checkpoint);
-    assessment.step = metadata.step;
-    settings = combine(saved_settings(metadata, source.checkpoint), request.given());
-    data::Fingerprint expected = parse_data_state(metadata.data_state, model).fingerprint;
-    if (gives_held_out(request.given())) expected.eval.clear();
-    held_out = open_data(fs, settings, expected);
+    saved.settings = combine(saved.settings, request);
+    data::Fingerprint expected;
+    if (saved.metadata) expected = parse_data_state(saved.metadata->data_state, model).fingerprint;
+    if (gives_files(request.given())) expected.eval.clear();
+    held_out = open_data(fs, saved.settings, expected);
   });
 
-  const std::unique_ptr<compute::Backend> backend = open_backend(communicator, settings);
-  LocalModel weights(communicator, *backend, settings);
-  weights.load_weights(fs, source.prefix);
-  assessment.score = *evaluate(weights, *held_out, settings.train);
+  const std::unique_ptr<compute::Backend> backend = open_backend(communicator, saved.settings);
+  const std::unique_ptr<LocalModel> weights = load_model(fs, communicator, *backend, saved);
+  Assessment assessment{saved.folder, {}, *evaluate(*weights, *held_out, saved.settings.train)};
+  if (saved.metadata) assessment.step = saved.metadata->step;
   return assessment;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "training/evaluation.h"
@@ -10,12 +11,14 @@
 namespace troupe::training {
 
 struct Assessment {
-  Path checkpoint;
-  std::int64_t step = 0;
+  /// The checkpoint, or the Hugging Face folder.
+  Path folder;
+  /// Only of a checkpoint.
+  std::optional<std::int64_t> step;
   Score score;
 };
 
-/// Scores `model`, a run or a checkpoint, on all of its held-out data or on what `request` names.
+/// Scores any MODEL on all of its held-out data or on what `request` names.
 /// Reads only the weights and changes nothing, so it is safe beside a running job.
 /// All ranks call it together. Throws JobError, also for a setting that has no bearing on it.
 Assessment assess(FileSystem& fs, compute::Communicator& communicator, const std::string& model,

@@ -21,20 +21,6 @@ bool on_all_ranks(compute::Communicator& communicator, bool holds_here) {
   return dissent[0] == 0;
 }
 
-DType choose_precision(compute::Communicator& communicator, const compute::DeviceInfo& device,
-                       Precision wanted) {
-  if (wanted == Precision::kFp32) return DType::kFloat32;
-  if (wanted == Precision::kAuto) {
-    return on_all_ranks(communicator, device.prefers_bf16) ? DType::kBfloat16 : DType::kFloat32;
-  }
-  together(communicator, [&] {
-    if (device.supports_bf16) return;
-    throw InputError(
-        fmt::format("train.precision=bf16 cannot run on {}; use fp32 or auto", device.description));
-  });
-  return DType::kBfloat16;
-}
-
 std::int64_t choose_micro_batch_size(compute::Communicator& communicator,
                                      const compute::DeviceInfo& device, const Settings& settings,
                                      DType precision) {
@@ -61,6 +47,20 @@ LocalModel::Reader bundle_reader(FileSystem& fs, const Path& prefix) {
 }
 
 }  // namespace
+
+DType choose_precision(compute::Communicator& communicator, const compute::DeviceInfo& device,
+                       Precision wanted) {
+  if (wanted == Precision::kFp32) return DType::kFloat32;
+  if (wanted == Precision::kAuto) {
+    return on_all_ranks(communicator, device.prefers_bf16) ? DType::kBfloat16 : DType::kFloat32;
+  }
+  together(communicator, [&] {
+    if (device.supports_bf16) return;
+    throw InputError(
+        fmt::format("train.precision=bf16 cannot run on {}; use fp32 or auto", device.description));
+  });
+  return DType::kBfloat16;
+}
 
 std::unique_ptr<compute::Backend> open_backend(compute::Communicator& communicator,
                                                const Settings& settings) {

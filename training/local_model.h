@@ -17,6 +17,10 @@ namespace troupe::training {
 std::unique_ptr<compute::Backend> open_backend(compute::Communicator& communicator,
                                                const Settings& settings);
 
+/// What `wanted` comes to on all ranks, which call it together. Throws JobError.
+DType choose_precision(compute::Communicator& communicator, const compute::DeviceInfo& device,
+                       Precision wanted);
+
 /// This rank's part of the model on its device, and the way between it and checkpoints.
 /// Construction and loading are for all ranks together, and throw JobError.
 class LocalModel {

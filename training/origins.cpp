@@ -1,11 +1,16 @@
 #include "training/origins.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
 #include "checkpoint/catalog.h"
+#include "training/hub/saved_model.h"
+#include "training/settings_table.h"
+#include "training/settings_toml.h"
 #include "training/together.h"
 
 namespace troupe::training {
@@ -17,30 +22,56 @@ Experiment resolve(const Launch& launch, const Origin& origin) {
   return std::move(*experiment);
 }
 
-/// The start of the data, with the fingerprint that rank 0 takes of it.
+/// The start of the data, which every rank must see alike.
 DataState survey(const Launch& launch, const data::Dataset& dataset) {
-  const auto take = [&] { return to_text({.fingerprint = dataset.fingerprint()}); };
-  return parse_data_state(from_first_rank(launch.communicator, take), "rank 0's message");
+  DataState data;
+  together(launch.communicator, [&] { data.fingerprint = dataset.fingerprint(); });
+  check_ranks_agree(launch.communicator, "the ranks read different data", to_text(data));
+  return data;
 }
 
-struct SavedRun {
-  checkpoint::Metadata metadata;
-  Settings settings;
+/// A run, a checkpoint or a TensorFlow bundle that a user named.
+struct Source {
+  Path prefix;
+  /// Empty unless troupe wrote it.
+  Path checkpoint;
+};
+
+/// Rank 0 looks, so that all get the same one although a live run may be adding checkpoints.
+Source find_source(const Launch& launch, const std::string& name) {
+  checkpoint::Location location;
+  const std::string prefix = from_first_rank(launch.communicator, [&] {
+    location = locate_checkpoint(launch.fs, name);
+    return location.prefix.string();
+  });
+  return {prefix,
+          launch.communicator.broadcast(location.has_metadata ? location.folder.string() : "")};
+}
+
+bool is_hub_folder(const Launch& launch, const std::string& name) {
+  const auto look = [&] { return names_hub_folder(launch.fs, name) ? "yes" : ""; };
+  return !from_first_rank(launch.communicator, look).empty();
+}
+
+Origin origin_of(const SavedModel& model, Origin::Kind kind) {
+  return {kind, model.settings, model.tokenizer, /*pretrained=*/!model.metadata};
+}
+
+struct SavedRun : SavedModel {
   DataState data;
 };
 
 SavedRun read_saved_run(const Launch& launch, const Path& folder) {
   SavedRun saved;
   together(launch.communicator, [&] {
-    saved.metadata = checkpoint::read_metadata(launch.fs, folder);
-    saved.settings = saved_settings(saved.metadata, folder);
-    saved.data = parse_data_state(saved.metadata.data_state, folder.string());
+    saved = {read_checkpoint(launch.fs, folder)};
+    saved.data = parse_data_state(saved.metadata->data_state, folder.string());
   });
   return saved;
 }
 
 void check_length(const SavedRun& saved, const TrainSettings& train) {
-  const std::int64_t step = saved.metadata.step;
+  const std::int64_t step = saved.metadata->step;
   if (train.epochs > 0 && saved.settings.train.epochs == 0 &&
       saved.data.position != step * batch_rows(train)) {
     throw InputError(
@@ -58,7 +89,7 @@ void check_length(const SavedRun& saved, const TrainSettings& train) {
 /// A longer run or another schedule moves the rate, although no setting of the rate has changed.
 void note_jump_in_rate(const SavedRun& saved, const Settings& now,
                        std::vector<std::string>& notes) {
-  const std::int64_t next = saved.metadata.step + 1;
+  const std::int64_t next = saved.metadata->step + 1;
   const double before = compute::learning_rate(schedule(saved.settings), next);
   const double after = compute::learning_rate(schedule(now), next);
   if (std::abs(after - before) <= 0.01 * before) return;
@@ -72,8 +103,8 @@ Beginning continue_from(const Launch& launch, const Path& folder) {
     return std::to_string(checkpoint::batches_to_skip(launch.fs, folder));
   }));
   const SavedRun saved = read_saved_run(launch, folder);
-  Experiment experiment = resolve(launch, {Origin::Kind::kCheckpoint, saved.settings});
-  Beginning beginning{.eval_loss = saved.metadata.eval_loss, .notes = experiment.notes};
+  Experiment experiment = resolve(launch, origin_of(saved, Origin::Kind::kCheckpoint));
+  Beginning beginning{.eval_loss = saved.metadata->eval_loss, .notes = experiment.notes};
 
   DataState data = survey(launch, experiment.dataset);
   together(launch.communicator, [&] {
@@ -92,14 +123,14 @@ Beginning continue_from(const Launch& launch, const Path& folder) {
 
   auto model =
       std::make_unique<LocalModel>(launch.communicator, launch.backend, experiment.settings);
-  model->load_state(launch.fs, checkpoint::bundle_prefix(folder), saved.metadata.update_count);
+  model->load_state(launch.fs, checkpoint::bundle_prefix(folder), saved.metadata->update_count);
   beginning.trainer = std::make_unique<Trainer>(std::move(model), std::move(experiment),
-                                                saved.metadata.step, std::move(data));
+                                                saved.metadata->step, std::move(data));
   return beginning;
 }
 
 Beginning branch_from(const Launch& launch, const std::string& name) {
-  const Source source = find_source(launch.fs, launch.communicator, name);
+  const Source source = is_hub_folder(launch, name) ? Source() : find_source(launch, name);
   if (source.checkpoint.empty()) {
     throw JobError(JobError::Cause::kInput,
                    fmt::format("run.branch_from needs a checkpoint that troupe wrote, and {} is "
@@ -120,39 +151,84 @@ Beginning branch_from(const Launch& launch, const std::string& name) {
   return beginning;
 }
 
-/// What the weights' shapes cannot tell.
-void check_weights_suit(const SavedRun& saved, const Settings& now, const DataState& data) {
-  data::check_same_format(saved.data.fingerprint, data.fingerprint);
-  if (saved.settings.model.heads != now.model.heads &&
-      saved.settings.model.width == now.model.width) {
+/// Settings that change what weights compute, and not their shapes.
+constexpr auto kShapelessSettings = std::to_array<std::string_view>(
+    {"model.heads", "model.head_size", "model.activation", "model.norm_eps",
+     "model.relative_distance", "model.scale_output"});
+
+/// Rotary positions are stretched on purpose, for a longer context, so they may be given anew.
+/// A Hugging Face model is taken whole, where a checkpoint may lend a part of itself.
+void check_weights_suit(const SavedModel& source, const Settings& now, const Values& given) {
+  const bool is_whole = !source.metadata;
+  if (!is_whole && source.settings.model.width != now.model.width) return;
+  for (const Setting& setting : settings_table()) {
+    const std::string_view name = setting.name;
+    if (setting.section() != "model" || setting.on_resume != OnResume::kRefused ||
+        name == "model.hparams" || (name == "model.context" && now.model.name != "gpt2")) {
+      continue;
+    }
+    const bool must_match = name.starts_with("model.rope_")
+                                ? !given.contains(name)
+                                : is_whole || std::ranges::count(kShapelessSettings, name) > 0;
+    const Value value = setting.field.get(now);
+    const Value trained = setting.field.get(source.settings);
+    if (!must_match || value == trained) continue;
     throw InputError(
-        fmt::format("model.heads is {}, but the weights of model.init_from were trained with {}",
-                    now.model.heads, saved.settings.model.heads));
+        fmt::format("{} is {}, but the weights of model.init_from were trained with {}", name,
+                    to_toml(value), to_toml(trained)));
   }
 }
 
-/// At step 0, with the weights of `source` or else of the seed.
-Beginning start_from(const Launch& launch, const std::optional<Source>& source) {
-  std::optional<SavedRun> saved;
-  if (source && !source->checkpoint.empty()) saved = read_saved_run(launch, source->checkpoint);
-  Experiment experiment =
-      resolve(launch, saved ? Origin{Origin::Kind::kWeights, saved->settings} : Origin{});
+/// At step 0, with what `fill` puts into the model.
+Beginning start(const Launch& launch, Experiment experiment, DataState data,
+                const std::function<void(LocalModel&)>& fill) {
   Beginning beginning{.notes = experiment.notes};
-  DataState data = survey(launch, experiment.dataset);
-  if (saved)
-    together(launch.communicator, [&] { check_weights_suit(*saved, experiment.settings, data); });
-
   auto model =
       std::make_unique<LocalModel>(launch.communicator, launch.backend, experiment.settings);
-  if (source) {
-    model->load_weights(launch.fs, source->prefix);
-    beginning.notes.push_back("starting from the weights of " + source->prefix.string());
-  } else {
-    model->learner().initialize();
-  }
+  fill(*model);
   beginning.trainer =
       std::make_unique<Trainer>(std::move(model), std::move(experiment), 0, std::move(data));
   return beginning;
+}
+
+Beginning start_from_seed(const Launch& launch) {
+  Experiment experiment = resolve(launch, {});
+  DataState data = survey(launch, experiment.dataset);
+  return start(launch, std::move(experiment), std::move(data),
+               [](LocalModel& model) { model.learner().initialize(); });
+}
+
+Beginning start_from_bundle(const Launch& launch, const Source& source) {
+  std::optional<SavedRun> saved;
+  if (!source.checkpoint.empty()) saved = read_saved_run(launch, source.checkpoint);
+  Experiment experiment =
+      resolve(launch, saved ? origin_of(*saved, Origin::Kind::kWeights) : Origin{});
+  DataState data = survey(launch, experiment.dataset);
+  together(launch.communicator, [&] {
+    if (!saved) return;
+    data::check_same_format(saved->data.fingerprint, data.fingerprint);
+    check_weights_suit(*saved, experiment.settings, launch.request.given_values());
+  });
+  experiment.notes.push_back("starting from the weights of " + source.prefix.string());
+  return start(launch, std::move(experiment), std::move(data),
+               [&](LocalModel& model) { model.load_weights(launch.fs, source.prefix); });
+}
+
+Beginning start_from_hub(const Launch& launch, const std::string& folder) {
+  const SavedModel source = find_model(launch.fs, launch.communicator, folder);
+  const Values given = launch.request.given_values();
+  if (!source.unequal_dropout.empty() && !given.contains("model.dropout")) {
+    throw JobError(JobError::Cause::kInput,
+                   fmt::format("in the config.json of {:?}, {}; troupe has one rate for all, so "
+                               "choose it with model.dropout",
+                               folder, source.unequal_dropout));
+  }
+  Experiment experiment = resolve(launch, origin_of(source, Origin::Kind::kWeights));
+  DataState data = survey(launch, experiment.dataset);
+  together(launch.communicator, [&] { check_weights_suit(source, experiment.settings, given); });
+  experiment.notes.push_back("starting from the weights of " + folder);
+  return start(launch, std::move(experiment), std::move(data),
+               [&](LocalModel& model) { load_weights(launch.fs, source, model); });
 }
 
 }  // namespace
@@ -168,21 +244,27 @@ Beginning resume_from(const Launch& launch, const Path& checkpoint) {
 Beginning begin_anew(const Launch& launch) {
   const Settings& given = launch.request.given();
   if (!given.run.branch_from.empty()) return branch_from(launch, given.run.branch_from);
-  if (given.model.init_from.empty()) return start_from(launch, std::nullopt);
-  return start_from(launch, find_source(launch.fs, launch.communicator, given.model.init_from));
+  const std::string& name = given.model.init_from;
+  if (name.empty()) return start_from_seed(launch);
+  if (is_hub_folder(launch, name)) return start_from_hub(launch, name);
+  return start_from_bundle(launch, find_source(launch, name));
 }
 
-Source find_source(FileSystem& fs, compute::Communicator& communicator, const std::string& name) {
-  checkpoint::Location location;
-  const std::string prefix = from_first_rank(communicator, [&] {
-    location = checkpoint::locate(fs, name);
-    return location.prefix.string();
-  });
-  return {prefix, communicator.broadcast(location.has_metadata ? location.folder.string() : "")};
-}
-
-Settings saved_settings(const checkpoint::Metadata& metadata, const Path& checkpoint) {
-  return from_toml(metadata.settings, (checkpoint / "config.toml").string());
+Origin find_origin(FileSystem& fs, const SettingsRequest& request) {
+  const Settings& given = request.given();
+  const bool resumes = !checkpoint::list_steps(fs, given.run.dir).empty();
+  if (resumes || !given.run.branch_from.empty()) {
+    return origin_of(read_model(fs, resumes ? given.run.dir : given.run.branch_from),
+                     Origin::Kind::kCheckpoint);
+  }
+  const std::string& name = given.model.init_from;
+  if (name.empty()) return {};
+  if (names_hub_folder(fs, name)) {
+    return origin_of(describe_hub_folder(fs, name), Origin::Kind::kWeights);
+  }
+  const checkpoint::Location location = locate_checkpoint(fs, name);
+  if (!location.has_metadata) return {};
+  return origin_of(read_checkpoint(fs, location.folder), Origin::Kind::kWeights);
 }
 
 }  // namespace troupe::training

@@ -34,17 +34,8 @@ Beginning resume_from(const Launch& launch, const Path& checkpoint);
 /// For a run with no checkpoint: from `run.branch_from`, else `model.init_from`, else the seed.
 Beginning begin_anew(const Launch& launch);
 
-/// The model that a user named: a run, a checkpoint or a TensorFlow bundle.
-struct Source {
-  Path prefix;
-  /// Empty unless troupe wrote it.
-  Path checkpoint;
-};
-
-/// Rank 0 looks, so that all get the same one although a live run may be adding checkpoints.
-Source find_source(FileSystem& fs, compute::Communicator& communicator, const std::string& name);
-
-/// The settings with which a checkpoint was written. For one rank on its own.
-Settings saved_settings(const checkpoint::Metadata& metadata, const Path& checkpoint);
+/// What a launch would start from. For one rank on its own; it reads no weights, and throws the
+/// errors of core/error.h.
+Origin find_origin(FileSystem& fs, const SettingsRequest& request);
 
 }  // namespace troupe::training

@@ -1,11 +1,12 @@
 // Any MODEL that a user can name: a run, RUN@best, RUN@N, a checkpoint or a Hugging Face folder.
-// All ranks call these together. They only read, and throw JobError.
+// These only read.
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "checkpoint/catalog.h"
 #include "checkpoint/metadata.h"
 #include "training/local_model.h"
 
@@ -14,17 +15,38 @@ namespace troupe::training {
 struct SavedModel {
   /// The checkpoint, or the Hugging Face folder.
   Path folder;
-  /// A checkpoint's own. For a Hugging Face folder, its model and the defaults for fine-tuning it.
+  /// A checkpoint's own. For a Hugging Face folder, its model and sizes to evaluate it with.
   Settings settings;
   /// The folder with its tokenizer, chat template and stop tokens; empty if it carries none, as a
   /// model of bytes does not. Use this and not `settings.data.tokenizer`, which may be gone.
   Path tokenizer;
   /// Only of a checkpoint.
   std::optional<checkpoint::Metadata> metadata;
+  /// The rates of a Hugging Face model's dropout, if they differ.
+  std::string unequal_dropout;
 };
 
-/// Reads the model's small files, and refuses one that troupe cannot run.
+/// Whether `name` is a folder in the manner of Hugging Face, usable or not.
+bool names_hub_folder(FileSystem& fs, const std::string& name);
+
+/// checkpoint::locate, with advice for names that were meant as a Hugging Face model's.
+checkpoint::Location locate_checkpoint(FileSystem& fs, const std::string& name);
+
+/// Throws as checkpoint::read_metadata does.
+SavedModel read_checkpoint(FileSystem& fs, const Path& folder);
+
+/// As far as its config.json tells, which may be wrong on `model.tied`. Throws InputError.
+SavedModel describe_hub_folder(FileSystem& fs, const Path& folder);
+
+/// Reads the model's small files. Throws InputError for one that troupe cannot run.
+SavedModel read_model(FileSystem& fs, const std::string& name);
+
+// All ranks call the rest together, and they throw JobError.
+
+/// `read_model`. Rank 0 looks, so that all get the same one although a run may be saving.
 SavedModel find_model(FileSystem& fs, compute::Communicator& communicator, const std::string& name);
+
+void load_weights(FileSystem& fs, const SavedModel& from, LocalModel& to);
 
 /// The model's weights on `backend`, with no memory for training. To choose the precision or the
 /// sharding, change `model.settings` first.
