@@ -13,9 +13,9 @@ namespace {
 std::vector<float> timing_frequencies(std::int64_t width) {
   const std::int64_t count = width / 2;
   const auto last = static_cast<double>(std::max<std::int64_t>(count - 1, 1));
-  std::vector<float> frequencies;
+  std::vector<float> frequencies(count);
   for (std::int64_t i = 0; i < count; ++i) {
-    frequencies.push_back(static_cast<float>(std::pow(1e4, -static_cast<double>(i) / last)));
+    frequencies[i] = static_cast<float>(std::pow(1e4, -static_cast<double>(i) / last));
   }
   return frequencies;
 }

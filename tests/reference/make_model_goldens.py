@@ -68,7 +68,11 @@ def llama(family: str, settings: dict[str, Any], **options: Any) -> Case:
         **options,
     )
     model = transformers.AutoModelForCausalLM.from_config(config).double().eval()
-    names = {"embedding": ["model.embed_tokens"], "final_norm": ["model.norm"], "output": ["lm_head"]}
+    names = {
+        "embedding": ["model.embed_tokens"],
+        "final_norm": ["model.norm"],
+        "output": ["lm_head"],
+    }
     layers = {
         "attention_norm": ["input_layernorm"],
         "qkv": [f"self_attn.{part}_proj" for part in "qkv"],
@@ -80,7 +84,9 @@ def llama(family: str, settings: dict[str, Any], **options: Any) -> Case:
         "mlp_out": ["mlp.down_proj"],
     }
     for i in range(sizes["layers"]):
-        names |= {f"blocks/{i}/{k}": [f"model.layers.{i}.{x}" for x in v] for k, v in layers.items()}
+        names |= {
+            f"blocks/{i}/{k}": [f"model.layers.{i}.{x}" for x in v] for k, v in layers.items()
+        }
     return Case(
         {"name": "llama", "activation": "swiglu", **sizes, **settings},
         gather(model, names),
@@ -117,7 +123,9 @@ def t5(gated: bool) -> Case:
             "cross_kv": ["1.EncDecAttention.k", "1.EncDecAttention.v"],
             "cross_out": ["1.EncDecAttention.o"],
             "mlp_norm": [f"{mlp}.layer_norm"],
-            "mlp_in": [f"{mlp}.DenseReluDense.{x}" for x in (["wi_0", "wi_1"] if gated else ["wi"])],
+            "mlp_in": [
+                f"{mlp}.DenseReluDense.{x}" for x in (["wi_0", "wi_1"] if gated else ["wi"])
+            ],
             "mlp_out": [f"{mlp}.DenseReluDense.wo"],
         } | ({"cross_norm": ["1.layer_norm"]} if side == "decoder" else {})
         names[f"{side}/final_norm"] = [f"{side}.final_layer_norm"]
