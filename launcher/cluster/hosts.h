@@ -1,0 +1,13 @@
+// Runs on this machine or on hosts that ssh reaches.
+#pragma once
+
+#include "launcher/cluster/cluster_file.h"
+#include "launcher/cluster/supervisor.h"
+
+namespace troupe::launcher {
+
+/// Trains with `arguments` until the run ends or the supervisor gives up. Each restart takes the
+/// hosts that answer then. Throws InputError if one does not answer at the start.
+ExitCode run_on_hosts(const Cluster& cluster, const Words& arguments, Supervisor& supervisor);
+
+}  // namespace troupe::launcher

@@ -1,0 +1,25 @@
+// Runs under Slurm: the batch script, and the supervisor that it starts in each allocation.
+#pragma once
+
+#include <string>
+
+#include "launcher/cluster/cluster_file.h"
+#include "launcher/cluster/supervisor.h"
+
+namespace troupe::launcher {
+
+/// A script that runs `command` in the working directory and needs the cluster file no more.
+/// Throws InputError for a path that no #SBATCH line can hold.
+std::string batch_script(const Cluster& cluster, const Path& run, const Invocation& command);
+
+/// Keeps the script as RUN/logs/slurm-ID.sbatch. Throws InputError if Slurm refuses it.
+void submit(FileSystem& fs, const Cluster& cluster, const Path& run, const std::string& script);
+
+/// Throws InputError outside an allocation.
+std::string slurm_job_id();
+
+/// Runs `job`. A first failure restarts it in place, to keep the allocation. After another, a
+/// preemption or the time limit, the batch job goes back into the queue; a cancelled one never.
+ExitCode run_in_allocation(const Invocation& job, Supervisor& supervisor);
+
+}  // namespace troupe::launcher

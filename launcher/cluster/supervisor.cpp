@@ -1,0 +1,118 @@
+#include "launcher/cluster/supervisor.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <sstream>
+#include <thread>
+#include <utility>
+
+#include "checkpoint/catalog.h"
+#include "checkpoint/retry.h"
+#include "diagnostics/log.h"
+
+namespace troupe::launcher {
+
+using checkpoint::try_to;
+using diagnostics::log;
+
+Seconds pause_before_restart(std::int64_t failures_in_a_row) {
+  if (failures_in_a_row < 2) return {};
+  return Seconds(std::min(2 * std::pow(4.0, failures_in_a_row - 2), 300.0));
+}
+
+Supervisor::Supervisor(FileSystem& fs, Supervision supervision,
+                       const std::atomic<bool>& asked_to_leave)
+    : fs_(fs), supervision_(std::move(supervision)), asked_to_leave_(asked_to_leave) {
+  tally_.launch = std::random_device()();
+  if (!supervision_.tally_file.empty() && exists(fs_, supervision_.tally_file)) {
+    std::istringstream(read_file(fs_, supervision_.tally_file)) >> tally_.launch >> tally_.tries >>
+        tally_.failures >> tally_.newest_step >> tally_.trying;
+  }
+  look_for_progress();
+}
+
+JobEnding Supervisor::run(Invocation job) {
+  if (asked_to_leave_) return {ExitCode::kPreempted};
+  if (const auto left = time_left(); std::exchange(has_tried_, true) && left) {
+    job.words.push_back(fmt::format("run.time_limit={:.1f}", std::max(left->count(), 1.0)));
+  }
+  job.environment[kLaunchVariable] = std::to_string(tally_.launch);
+  job.environment[kTryVariable] = std::to_string(tally_.tries++);
+  const std::string ending_name = fmt::format(".ending-{}-{}", tally_.launch, tally_.tries);
+  keep_tally(true);
+  JobEnding ending = watch_job(fs_, std::move(job),
+                               {.run = supervision_.run,
+                                .ending_file = supervision_.run / "logs" / ending_name,
+                                .silence = supervision_.silence,
+                                .asked_to_leave = asked_to_leave_,
+                                // The save may be cut off, and this process with it.
+                                .on_leave = [this] { keep_tally(false); }});
+  look_for_progress();
+  keep_tally(false);
+  return ending;
+}
+
+bool Supervisor::count_failure(const JobEnding& failure) {
+  const bool blamed_again =
+      std::exchange(last_blamed_, failure.host_at_fault) == failure.host_at_fault;
+  ++tally_.failures;
+  host_to_avoid_ = blamed_again && tally_.failures > 1 ? failure.host_at_fault : "";
+  keep_tally(false);
+  if (tally_.failures > supervision_.restarts) {
+    log().error(
+        fmt::format("the job failed: {}; giving up after {} restarts with no new checkpoint",
+                    failure.reason, supervision_.restarts));
+    return false;
+  }
+  log().warning(fmt::format("the job failed: {}; {} of {} restarts left", failure.reason,
+                            supervision_.restarts - tally_.failures + 1, supervision_.restarts));
+  return true;
+}
+
+bool Supervisor::await_restart() {
+  const Seconds pause = pause_before_restart(tally_.failures);
+  if (const auto left = time_left(); left && *left < pause + Seconds(1)) {
+    log().error("run.time_limit leaves no time for a restart");
+    return false;
+  }
+  if (!asked_to_leave_) {
+    log().info(pause > Seconds(0) ? fmt::format("restarting in {} s", pause.count())
+                                  : "restarting");
+  }
+  constexpr Seconds kLook(0.1);
+  for (Seconds waited{}; waited < pause && !asked_to_leave_; waited += kLook) {
+    std::this_thread::sleep_for(kLook);
+  }
+  return !asked_to_leave_;
+}
+
+void Supervisor::look_for_progress() {
+  std::vector<std::int64_t> steps;
+  try_to([&] { steps = checkpoint::list_steps(fs_, supervision_.run); });
+  advanced_ = !steps.empty() && steps.back() > tally_.newest_step;
+  if (!advanced_) return;
+  tally_.newest_step = steps.back();
+  tally_.failures = 0;
+}
+
+void Supervisor::keep_tally(bool trying) {
+  tally_.trying = trying;
+  if (supervision_.tally_file.empty()) return;
+  try {
+    replace_file(fs_, supervision_.tally_file,
+                 fmt::format("{} {} {} {} {:d}\n", tally_.launch, tally_.tries, tally_.failures,
+                             tally_.newest_step, tally_.trying));
+  } catch (const IoError& error) {
+    log().warning(fmt::format("the count of restarts is not kept: {}", error.what()));
+  }
+}
+
+std::optional<Seconds> Supervisor::time_left() const {
+  if (supervision_.time_limit == Seconds(0)) return std::nullopt;
+  return supervision_.time_limit - (std::chrono::steady_clock::now() - began_);
+}
+
+}  // namespace troupe::launcher

@@ -1,0 +1,207 @@
+// The supervisor: on real ranks of this host, and with stand-ins for mpirun, ssh and Slurm.
+#include <csignal>
+#include <sstream>
+
+#include "launcher/cluster/supervisor.h"
+#include "tests/cluster/launched_run.h"
+
+namespace troupe::launcher {
+namespace {
+
+constexpr int kPreempted = 75;
+constexpr const char* kTwoRanks = "kind = 'local'\nranks_per_host = 2\n";
+
+std::vector<pid_t> children_of(pid_t parent) {
+  std::istringstream listed(contents(fmt::format("/proc/{0}/task/{0}/children", parent)));
+  return {std::istream_iterator<pid_t>(listed), {}};
+}
+
+pid_t mpirun_of(const Process& launch) { return children_of(launch.pid()).at(0); }
+
+/// A line for a stand-in that ends as ranks do.
+std::string ends_with(int code, const std::string& host = "") {
+  return fmt::format(R"(printf '{0}\n{1}\nit broke' >"$TROUPE_ENDING_FILE"; exit {0})", code, host);
+}
+
+TEST(Launch, RestartsAfterAKilledRankAndSavesOnEachSignal) {
+  const Arguments settings = {kEndless, "checkpoint.every_steps=10"};
+  const LaunchedRun run(kTwoRanks, settings);
+  for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) {
+    Process launch(run.launch());
+    run.await_training(launch, 1);
+    if (signal == SIGTERM) {
+      kill(children_of(mpirun_of(launch)).back(), SIGKILL);
+      run.await_training(launch, 2);
+      kill(mpirun_of(launch), SIGTERM);  // A service manager signals every process.
+    }
+    kill(launch.pid(), signal);
+    const Outcome outcome = launch.wait();
+    EXPECT_EQ(outcome.code, kPreempted) << outcome;
+    EXPECT_EQ(count_of(outcome.out, "restarting"), signal == SIGTERM ? 1 : 0) << outcome;
+    EXPECT_THAT(outcome.out, HasSubstr("left on a signal"));
+    EXPECT_EQ(run.metrics().size(), run.newest_step());
+  }
+  const std::int64_t end = run.newest_step() + 2;
+  EXPECT_EQ(Process(run.launch({stop_at(end)})).wait().code, 0);
+  const TrainingRun reference({kEndless});
+  reference.train({stop_at(end)}, 2);
+  expect_same_bits(run, reference, end);
+  EXPECT_THAT(listing(run.dir() / "logs"), Not(Contains(StartsWith("."))));
+}
+
+TEST(Launch, ASignalWhileMpirunStartsIsNotLost) {
+  const LaunchedRun run(kTwoRanks, {kEndless});
+  Process launch(run.launch());
+  launch.await("mpirun", [&] { return !children_of(launch.pid()).empty(); });
+  kill(launch.pid(), SIGTERM);
+  const Outcome outcome = launch.wait();
+  EXPECT_EQ(outcome.code, kPreempted) << outcome;
+}
+
+TEST(Launch, TakesItsRanksAlongWhenItIsKilled) {
+  const LaunchedRun run(kTwoRanks, {kEndless, "checkpoint.every_steps=10"});
+  Process launch(run.launch());
+  run.await_training(launch, 1);
+  const std::vector<pid_t> ranks = children_of(mpirun_of(launch));
+  ASSERT_EQ(ranks.size(), 2);
+  kill(launch.pid(), SIGKILL);
+  for (const pid_t rank : ranks) {
+    wait_until("a rank to end",
+               [&] { return !std::filesystem::exists(fmt::format("/proc/{}/exe", rank)); });
+  }
+}
+
+TEST(Launch, DoesNotRetryBadInputOrANaN) {
+  const LaunchedRun run(kTwoRanks);
+  expect_failure(Process(run.launch({"train.step=1"})).wait(), 2, "did you mean 'train.steps'");
+  expect_failure(Process(run.launch({"data.train=missing.txt"})).wait(), 2, "missing.txt");
+  EXPECT_FALSE(std::filesystem::exists(run.dir()));
+
+  const Outcome outcome = Process(run.launch({"optimizer.lr=1e30", "train.steps=9"})).wait();
+  EXPECT_EQ(outcome.code, 3) << outcome;
+  EXPECT_EQ(count_of(outcome.out, " parameters, in "), 1) << outcome;
+}
+
+TEST(Launch, NamesAMissingMpirun) {
+  const LaunchedRun run("kind = 'local'\nmpirun = '/no/mpirun'");
+  expect_failure(Process(run.launch()).wait(), 2, "cannot start /no/mpirun: No such file");
+}
+
+TEST(Restarts, AreBoundedUnlessTheRunAdvancesAndShareTheTimeLimit) {
+  const LaunchedRun run("kind = 'local'\nrestarts = 1");
+  run.train({"train.steps=1"});
+  run.fake("mpirun",
+           R"([ "$TROUPE_TRY" -gt 2 ] || cp -r run/checkpoint_1 run/checkpoint_1$TROUPE_TRY
+                        exit 137)");
+  expect_failure(Process(run.launch({"run.time_limit=1h"})).wait(), 1, "giving up after 1");
+  EXPECT_EQ(count_of(run.calls("mpirun"), "\n"), 4);
+  EXPECT_EQ(count_of(run.calls("mpirun"), "run.time_limit=1h run.time_limit=3"), 3);
+}
+
+TEST(Restarts, PauseEverLonger) {
+  for (const auto& [failures, seconds] : {std::pair{1, 0}, {2, 2}, {5, 128}, {100'000, 300}}) {
+    EXPECT_EQ(pause_before_restart(failures), Seconds(seconds));
+  }
+}
+
+TEST(JobWatch, EndsAStarterThatHangsAndAllThatItStarted) {
+  const ScratchDir files;
+  const std::atomic<bool> never = false;
+  const std::string hang = R"(trap '' HUP; set -m; sleep 600 & echo $! >"$0/pid"; wait)";
+  const JobEnding ending = watch_job(local_file_system(), {{"bash", "-c", hang, files.path()}},
+                                     {files.path(), files / "ending", Seconds(1), never});
+  EXPECT_EQ(ending.code, ExitCode::kFailure);
+  EXPECT_THAT(ending.reason, HasSubstr("no sign of life"));
+  const Path left = fmt::format("/proc/{}/exe", std::stoi(contents(files / "pid")));
+  wait_until("its child to end", [&] { return !std::filesystem::exists(left); });
+}
+
+TEST(SshHosts, OneThatDoesNotAnswerAtTheStartIsRefused) {
+  const LaunchedRun run(
+      "kind = 'ssh'\nssh = {hosts = ['a', 'b', 'c'], command = 'go', timeout = 3}");
+  run.fake("go", "case $1 in b) echo Permission denied >&2; exit 255;; c) sleep 600;; esac");
+  expect_failure(Process(run.launch()).wait(), 2,
+                 "\n  b: Permission denied (code 255)\n  c: it did not answer in 3 s");
+  EXPECT_FALSE(std::filesystem::exists(run.dir()));
+}
+
+TEST(SshHosts, OneThatIsBlamedTwiceInARowIsLeftOutIfEnoughRemain) {
+  for (const auto& [least, last] : {std::pair{1, "a:1"}, {2, "a:1,b:1"}}) {
+    const LaunchedRun run(fmt::format(
+        "kind = 'ssh'\n[ssh]\nhosts = ['a', 'b']\ncommand = 'go'\nmin_hosts = {}", least));
+    run.fake("go", "echo Welcome; echo $1.example");
+    run.fake("mpirun",
+             R"([ "$TROUPE_TRY" -lt 2 ] || { echo "$*"; exit 0; }; )" + ends_with(1, "b.example"));
+    const Outcome outcome = Process(run.launch()).wait();
+    EXPECT_EQ(outcome.code, 0) << outcome;
+    EXPECT_THAT(outcome.out, HasSubstr(fmt::format("--host {} ", last)));
+    EXPECT_EQ(count_of(run.calls("mpirun"), "a:1,b:1"), least + 1);
+  }
+}
+
+/// A submitted batch script, with stand-ins for Slurm's commands. scripts/slurm-check has real
+/// ones.
+class BatchJob : public testing::Test {
+ protected:
+  void SetUp() override {
+    run.fake("srun", "echo pmix_v4");
+    run.fake("sbatch", "echo '7;main'");
+    run.fake("scontrol", "");
+    const Outcome submitted = Process(run.launch()).wait();
+    ASSERT_THAT(submitted.out, HasSubstr("submitted job 7;")) << submitted;
+  }
+
+  /// Runs the script once. `state` is what squeue says, and `job` what srun does.
+  Outcome allocate(const std::string& state, const std::string& job) {
+    run.fake("squeue", fmt::format("case $* in *%x) echo old;; *) echo {};; esac", state));
+    run.fake("srun", job);
+    return Process(run.among_fakes({"bash", "run/logs/slurm-7.sbatch"}), {"SLURM_JOB_ID=7"}).wait();
+  }
+
+  [[nodiscard]] int requeues() const { return count_of(run.calls("scontrol"), "requeue 7\n"); }
+
+  static constexpr const char* kRunning = "RUNNING N/A None";
+  const LaunchedRun run{"kind = 'slurm'\nrestarts = 2"};
+};
+
+TEST_F(BatchJob, PreemptionsUseUpNoTry) {
+  for (int round = 1; round <= 4; ++round) {
+    EXPECT_EQ(allocate("RUNNING 2026-01-01T00:00:00 None", ends_with(kPreempted)).code, kPreempted);
+    EXPECT_EQ(requeues(), round);
+  }
+  EXPECT_THAT(allocate(kRunning, "exit 137").err, HasSubstr("2 of 2 restarts left"));
+}
+
+TEST_F(BatchJob, IsNotRequeuedOnceCancelledFinishedOrRefused) {
+  EXPECT_EQ(allocate("COMPLETING N/A None", ends_with(kPreempted)).code, kPreempted);
+  for (const int code : {0, 2, 3}) EXPECT_EQ(allocate(kRunning, ends_with(code)).code, code);
+  EXPECT_EQ(requeues(), 0);
+}
+
+TEST_F(BatchJob, RestartsInPlaceThenRequeuesWithoutTheHostAndThenGivesUp) {
+  allocate(kRunning, ends_with(1, "n2.example"));
+  EXPECT_EQ(count_of(run.calls("srun"), " train "), 2);
+  EXPECT_EQ(run.calls("scontrol"), "requeue 7\nupdate JobId=7 ExcNodeList=old,n2\n");
+  expect_failure(allocate(kRunning, ends_with(1)), 1, "giving up after 2");
+  EXPECT_EQ(requeues(), 1);
+}
+
+TEST_F(BatchJob, AllocationsThatAchieveNothingAreBounded) {
+  allocate("COMPLETING N/A TimeLimit", ends_with(kPreempted));
+  EXPECT_EQ(requeues(), 1);
+  for (int node_failure = 0; node_failure < 2; ++node_failure) {
+    EXPECT_EQ(allocate(kRunning, "kill -KILL $PPID").code, 128 + SIGKILL);
+  }
+  expect_failure(allocate(kRunning, "exit 0"), 1, "ended without a warning; giving up");
+}
+
+TEST_F(BatchJob, IsRefusedEarlyIfSlurmCannotRunIt) {
+  run.fake("sbatch", "echo Invalid account >&2; exit 1");
+  expect_failure(Process(run.launch()).wait(), 2, "Invalid account");
+  run.fake("srun", "echo none pmi2");
+  expect_failure(Process(run.launch()).wait(), 2, "set slurm.mpi = \"mpirun\"");
+  EXPECT_THAT(listing(run.dir() / "logs"), ElementsAre("slurm-7.sbatch"));
+}
+
+}  // namespace
+}  // namespace troupe::launcher
