@@ -11,6 +11,7 @@
 #include "compute/cpu/kernels.h"
 #include "compute/cpu/onednn_matmul.h"
 #include "compute/cpu/team.h"
+#include "compute/cpu/thin_matmul.h"
 #include "compute/parallel/host_collectives.h"
 #include "core/error.h"
 
@@ -111,6 +112,7 @@ class CpuBackend final : public Backend {
   }
 
   void matmul(const MatmulArgs& args) override {
+    if (try_thin_matmul(args, team_)) return;
     const bool widen = args.a.dtype == DType::kBfloat16 && !info_.prefers_bf16;
     if (!widen && args.scale == nullptr) return matmul_.run(args, packed_b(args));
 
@@ -193,6 +195,7 @@ class CpuBackend final : public Backend {
   }
 
   void attention(const AttentionArgs& args) override {
+    if (try_thin_attention(args, team_)) return;
     for_attention_tasks(args, false, [&](AttentionTask task, std::byte* scratch) {
       attention_[args.q].forward(args, task, scratch);
     });
