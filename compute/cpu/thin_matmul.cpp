@@ -19,7 +19,30 @@ namespace {
 constexpr int64_t kLeftRows = kLanes >= 16 ? 4 : 2;
 constexpr int64_t kRightRows = 4;
 
-/// Lane i of the result is the sum of the lanes of `parts[i]`, for i below kRightRows.
+/// Reads a matrix kRightRows rows at a time, one from each of as many equal runs. The processor
+/// foresees a few distant streams, and reads them over twice as fast as neighbouring rows in turn.
+template <class T>
+struct Streams {
+  explicit Streams(const Matrix& rows) : matrix(rows), length(ceil_div(rows.rows, kRightRows)), ahead(round_up(2048 / sizeof(T), rows.stride)) {}
+
+  [[nodiscard]] int64_t index(int64_t step, int64_t stream) const { return stream * length + step; }
+
+  /// From the column `col` on. The last row stands in for those beyond it.
+  [[nodiscard]] std::array<const T*, kRightRows> at(int64_t step, int64_t col = 0) const {
+    std::array<const T*, kRightRows> rows{};
+    for (int64_t i = 0; i < kRightRows; ++i) {
+      rows[i] = row_of<T>(matrix, std::min(index(step, i), matrix.rows - 1)) + col;
+    }
+    return rows;
+  }
+
+  Matrix matrix;
+  int64_t length;
+  /// The distance to the same column of a row that is worth loading now.
+  int64_t ahead;
+};
+
+/// The sum of the lanes of each.
 std::array<float, kRightRows> sums_of(const std::array<Floats, kRightRows>& parts) {
   std::array<float, kRightRows> sums{};
 #if HWY_TARGET == HWY_SCALAR
@@ -61,7 +84,7 @@ void dot_tile(const Matrix& left, const std::array<const T*, kRightRows>& right,
   int64_t i = 0;
   for (; i + kStep <= left.cols; i += kStep) {
 #pragma GCC unroll 4
-    for (const T* row : right) __builtin_prefetch(row + ahead + i, 0, 2);
+    for (const T* row : right) __builtin_prefetch(row + i + ahead, 0, 2);
     add([&](const T* row) { return load(reinterpret_cast<const Stored*>(row + i)); });
   }
   if (i < left.cols) {
@@ -74,27 +97,23 @@ void dot_tile(const Matrix& left, const std::array<const T*, kRightRows>& right,
   for (int64_t r = 0; r < kRows; ++r) take(r, sums_of(sums[r]));
 }
 
-/// out = left * right^T, where `out` has room for `right.rows` rounded up to kRightRows.
-/// `ahead` is the distance, in rows of `right`, of what will be needed soon.
+/// One step's part of out = left * right^T, for the columns of `right` from `col` on. The rows of
+/// `out` have room for a multiple of kRightRows.
 template <class T>
-HWY_NOINLINE TROUPE_KERNEL void dot_rows(Matrix left, Matrix right, int64_t ahead, Rows out) {
-  for (int64_t c = 0; c < right.rows; c += kRightRows) {
-    std::array<const T*, kRightRows> rows{};
-    for (int64_t i = 0; i < kRightRows; ++i) {
-      rows[i] = row_of<T>(right, std::min(c + i, right.rows - 1));
+void dot_step(const Matrix& left, const Streams<T>& right, int64_t step, int64_t col, Rows out) {
+  const std::array<const T*, kRightRows> rows = right.at(step, col);
+  int64_t r = 0;
+  const auto tiles = [&]<int64_t kRows> {
+    for (; r + kRows <= left.rows; r += kRows) {
+      const Matrix tile{row_of<T>(left, r), left.dtype, kRows, left.cols, left.stride};
+      dot_tile<T, kRows>(tile, rows, right.ahead, [&](int64_t i, const std::array<float, kRightRows>& sums) {
+#pragma GCC unroll 4
+        for (int64_t c = 0; c < kRightRows; ++c) out.row(r + i)[right.index(step, c)] = sums[c];
+      });
     }
-    int64_t r = 0;
-    const auto tiles = [&]<int64_t kRows> {
-      for (; r + kRows <= left.rows; r += kRows) {
-        dot_tile<T, kRows>(left.slice_rows(r, kRows), rows, ahead * right.stride,
-                           [&](int64_t i, const std::array<float, kRightRows>& sums) {
-                             std::memcpy(out.row(r + i) + c, sums.data(), sizeof(sums));
-                           });
-      }
-    };
-    tiles.template operator()<kLeftRows>();
-    tiles.template operator()<1>();
-  }
+  };
+  tiles.template operator()<kLeftRows>();
+  tiles.template operator()<1>();
 }
 
 /// Stores `product` plus the bias as the columns `cols` of the result.
@@ -112,7 +131,9 @@ void finish(const MatmulArgs& args, Rows product, Range cols) {
 template <class T>
 TROUPE_KERNEL void multiply_part(const MatmulArgs& args, Range part, float* scratch) {
   const Rows product{scratch, round_up(part.size(), kRightRows)};
-  dot_rows<T>(args.a, args.b.slice_rows(part.begin, part.size()), kRightRows, product);
+  const Matrix left = args.a;
+  const Streams<T> right(args.b.slice_rows(part.begin, part.size()));
+  for (int64_t step = 0; step < right.length; ++step) dot_step(left, right, step, 0, product);
   if (args.out.dtype == DType::kFloat32) {
     finish<T, float>(args, product, part);
   } else {
@@ -124,8 +145,7 @@ void thin_matmul(const MatmulArgs& args, Range part, float* scratch) {
   with_element_type(args.a.dtype, [&]<class T>(T) { multiply_part<T>(args, part, scratch); });
 }
 
-/// Some heads of one query. Keys and values are read a few rows at a time for all of these heads,
-/// so that memory is read in long runs.
+/// Some heads of one query. A row of keys or values is read once, for all of them.
 template <class T>
 class Query {
  public:
@@ -135,6 +155,7 @@ class Query {
         heads_(heads),
         size_(args.head_size()),
         sharing_(args.heads / args.key_heads),
+        first_key_head_(heads.begin / sharing_),
         scores_{scratch, round_up(args.key_segments.longest, kRightRows)},
         sums_{scores_.row(heads.size()), size_} {
     const std::int32_t* offsets = args.query_segments.offsets;
@@ -148,30 +169,32 @@ class Query {
 
   void attend() const {
     std::fill_n(sums_.data, heads_.size() * size_, 0.0F);
-    for (int64_t key = 0; key < keys_.size(); key += kBlock) score(key);
+    score(Streams<T>(args_.k.slice_rows(keys_.begin, keys_.size())));
     for (int64_t head = heads_.begin; head < heads_.end; ++head) softmax(head);
-    for (int64_t key = 0; key < keys_.size(); key += kBlock) mix(key);
+    mix(Streams<T>(args_.v.slice_rows(keys_.begin, keys_.size())));
     T* out = row_of<T>(args_.out, row_) + heads_.begin * size_;
     for_vectors(0, heads_.size() * size_,
                 [&](int64_t i, auto n) { store(load(sums_.data + i, n), out + i, n); });
   }
 
  private:
-  static constexpr int64_t kBlock = 16;
-
-  [[nodiscard]] Matrix block_of(const Matrix& matrix, int64_t key, int64_t head) const {
-    return matrix.slice_rows(keys_.begin + key, std::min(kBlock, keys_.size() - key))
-        .slice_cols(head / sharing_ * size_, size_);
+  /// Calls `body(heads, col)` for the heads that share each key head, whose columns start at `col`.
+  template <class Body>
+  void for_key_heads(const Body& body) const {
+    for (int64_t head = first_key_head_; head * sharing_ < heads_.end; ++head) {
+      body(Range{std::max(head * sharing_, heads_.begin),
+                 std::min((head + 1) * sharing_, heads_.end)},
+           head * size_);
+    }
   }
 
-  void score(int64_t key) const {
-    for (int64_t head = heads_.begin; head < heads_.end;) {
-      const int64_t end = std::min(round_up(head + 1, sharing_), heads_.end);
-      const Matrix queries =
-          Matrix::dense(row_of<T>(args_.q, row_) + head * size_, args_.q.dtype, end - head, size_);
-      dot_rows<T>(queries, block_of(args_.k, key, head), kBlock,
-                  {scores_.row(head - heads_.begin) + key, scores_.stride});
-      head = end;
+  void score(const Streams<T>& keys) const {
+    T* query = row_of<T>(args_.q, row_);
+    for (int64_t step = 0; step < keys.length; ++step) {
+      for_key_heads([&](Range heads, int64_t col) {
+        dot_step(Matrix::dense(query + heads.begin * size_, args_.q.dtype, heads.size(), size_),
+                 keys, step, col, scores_.from(heads.begin - heads_.begin));
+      });
     }
   }
 
@@ -199,21 +222,31 @@ class Query {
     for_vectors(0, keys_.size(), [&](int64_t i, auto n) {
       store(load(scores + i, n) * Floats(1 / total), scores + i, n);
     });
+    std::fill(scores + keys_.size(), scores + round_up(keys_.size(), kRightRows), 0.0F);
     args_.stats[head * args_.q.rows + row_] = keys_.empty() ? 0 : top + std::log(total);
   }
 
-  void mix(int64_t key) const {
-    for (int64_t head = heads_.begin; head < heads_.end; ++head) {
-      const Matrix values = block_of(args_.v, key, head);
-      const float* probabilities = scores_.row(head - heads_.begin) + key;
-      float* sums = sums_.row(head - heads_.begin);
-      for_vectors(0, size_, [&](int64_t i, auto n) {
-        Floats sum = load(sums + i, n);
-        for (int64_t k = 0; k < values.rows; ++k) {
-          __builtin_prefetch(row_of<T>(values, k + kBlock) + i, 0, 2);
-          sum += Floats(probabilities[k]) * load(row_of<T>(values, k) + i, n);
+  void mix(const Streams<T>& values) const {
+    for (int64_t step = 0; step < values.length; ++step) {
+      const std::array<const T*, kRightRows> rows = values.at(step);
+      for_key_heads([&](Range heads, int64_t col) {
+        for (int64_t own = heads.begin - heads_.begin; own < heads.end - heads_.begin; ++own) {
+          std::array<Floats, kRightRows> shares;
+#pragma GCC unroll 4
+          for (int64_t k = 0; k < kRightRows; ++k) {
+            shares[k] = Floats(scores_.row(own)[values.index(step, k)]);
+          }
+          float* sums = sums_.row(own);
+          for_vectors(0, size_, [&](int64_t i, auto n) {
+            Floats sum = load(sums + i, n);
+#pragma GCC unroll 4
+            for (int64_t k = 0; k < kRightRows; ++k) {
+              __builtin_prefetch(rows[k] + col + i + values.ahead, 0, 2);
+              sum += shares[k] * load(rows[k] + col + i, n);
+            }
+            store(sum, sums + i, n);
+          });
         }
-        store(sum, sums + i, n);
       });
     }
   }
@@ -223,6 +256,7 @@ class Query {
   Range heads_;
   int64_t size_;
   int64_t sharing_;
+  int64_t first_key_head_;
   /// Both have a row per head.
   Rows scores_;
   Rows sums_;
