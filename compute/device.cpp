@@ -13,6 +13,7 @@
 #include "compute/cpu/cpu_backend.h"
 #include "compute/device_gpu.h"
 #include "compute/parallel/cores.h"
+#include "compute/parallel/together.h"
 #include "core/error.h"
 #include "core/host_name.h"
 
@@ -114,7 +115,7 @@ const CudaModule& load_module() {
 std::unique_ptr<Backend> open_cuda(Communicator& communicator, const DeviceOptions& options) {
   const CudaModule* module = nullptr;
   try {
-    run_on_all_ranks(communicator, [&] {
+    together(communicator, [&] {
       module = &load_module();
       module->list_gpus();
     });
@@ -136,7 +137,7 @@ std::unique_ptr<Backend> open_device(Communicator& communicator, const DeviceOpt
   }
   const int threads = options.threads > 0 ? options.threads : available_threads(communicator);
   std::unique_ptr<Backend> backend;
-  run_on_all_ranks(communicator, [&] { backend = make_cpu_backend(communicator, threads); });
+  together(communicator, [&] { backend = make_cpu_backend(communicator, threads); });
   return backend;
 }
 

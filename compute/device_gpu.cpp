@@ -3,20 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "compute/device_check.h"
 #include "compute/parallel/host_collectives.h"
+#include "compute/parallel/together.h"
 #include "core/error.h"
 #include "core/host_name.h"
 
 namespace troupe::compute {
 namespace {
-
-// A failure travels between ranks as one of these letters, followed by its message.
-constexpr char kInputFailure = 'i';
-constexpr char kDeviceFailure = 'd';
 
 /// Whether any two ranks picked one GPU. Throws if they did without leave.
 bool find_sharing(Communicator& communicator, const std::string& identity, int gpu, int visible,
@@ -24,7 +20,7 @@ bool find_sharing(Communicator& communicator, const std::string& identity, int g
   const std::string mine = host_name() + identity;
   const std::vector<std::string> picks = communicator.all_gather(mine);
   const auto users = std::ranges::count(picks, mine);
-  run_on_all_ranks(communicator, [&] {
+  together(communicator, [&] {
     if (users == 1 || allowed) return;
     throw InputError(fmt::format(
         "{} ranks would share GPU {}, as the host has {} ranks and {} visible GPU{}. Start one "
@@ -38,32 +34,12 @@ bool find_sharing(Communicator& communicator, const std::string& identity, int g
 void refuse_if_wrong(Backend& gpu) {
   for (const ProbeResult& result : compare_with_cpu(gpu, kQuickCheck)) {
     if (result.passed()) continue;
-    throw DeviceError(fmt::format("{} disagrees with the CPU and is refused: {}",
-                                  gpu.info().description, result.describe()));
+    throw DeviceError(fmt::format("{} on {} disagrees with the CPU and is refused: {}",
+                                  gpu.info().description, host_name(), result.describe()));
   }
 }
 
 }  // namespace
-
-void run_on_all_ranks(Communicator& communicator, const std::function<void()>& work) {
-  const auto describe = [&](char kind, const std::exception& error) {
-    return fmt::format("{}rank {} on {}: {}", kind, communicator.place().rank, host_name(),
-                       error.what());
-  };
-  std::string mine;
-  try {
-    work();
-  } catch (const InputError& error) {
-    mine = describe(kInputFailure, error);
-  } catch (const std::exception& error) {
-    mine = describe(kDeviceFailure, error);
-  }
-  for (const std::string& failure : communicator.all_gather(mine)) {
-    if (failure.empty()) continue;
-    if (failure.front() == kInputFailure) throw InputError(failure.substr(1));
-    throw DeviceError(failure.substr(1));
-  }
-}
 
 std::unique_ptr<Backend> open_gpu(const CudaModule& module, Communicator& communicator,
                                   const DeviceOptions& options) {
@@ -73,19 +49,19 @@ std::unique_ptr<Backend> open_gpu(const CudaModule& module, Communicator& commun
 
   // A scheduler may show each rank one GPU, or all of them.
   std::vector<std::string> gpus;
-  run_on_all_ranks(communicator, [&] { gpus = module.list_gpus(); });
+  together(communicator, [&] { gpus = module.list_gpus(); });
   const auto visible = static_cast<int>(gpus.size());
   const int gpu = place.local_rank % visible;
   const bool shared = find_sharing(communicator, gpus[gpu], gpu, visible, options.share_gpu);
 
   std::unique_ptr<GpuBackend> backend;
-  run_on_all_ranks(communicator, [&] {
+  together(communicator, [&] {
     backend = module.open(gpu, own);
     if (options.check_gpu) refuse_if_wrong(*backend);
   });
   if (place.size == 1) return backend;
 
-  run_on_all_ranks(communicator, [&] {
+  together(communicator, [&] {
     if (module.has_nccl && !shared) {
       backend->connect_by_nccl(communicator);
       return;
@@ -94,7 +70,7 @@ std::unique_ptr<Backend> open_gpu(const CudaModule& module, Communicator& commun
                            shared ? "ranks share a GPU" : "this build has no NCCL"));
     backend->connect_through_host(make_host_collectives(communicator));
   });
-  run_on_all_ranks(communicator, [&] { verify_collectives(*backend); });
+  together(communicator, [&] { verify_collectives(*backend); });
   return backend;
 }
 

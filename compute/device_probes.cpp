@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compute/optim/adafactor.h"
 #include "core/bfloat16.h"
 #include "core/shape.h"
 
@@ -34,18 +35,21 @@ void probe_embedding(Workbench& bench, const ProbeSizes& sizes) {
   const Indices tokens = bench.indices(sizes.tokens(), rows);
   const Matrix out = bench.output(sizes.tokens(), sizes.width());
   const Matrix d_table = bench.output_fp32(rows, sizes.width());
+  const RowScaling scaling{.scale = 1.5F, .blank = 1};
   Backend& backend = bench.backend();
   backend.embedding({.table = bench.input(rows, sizes.width()),
                      .indices = tokens,
                      .second_table = bench.input(sizes.length, sizes.width()),
                      .second_indices = bench.indices(sizes.tokens(), sizes.length),
-                     .out = out});
+                     .out = out,
+                     .scaling = scaling});
   backend.zero(d_table.data, d_table.bytes());
-  backend.embedding_backward({bench.input(out.rows, out.cols), tokens, d_table});
+  backend.embedding_backward({bench.input(out.rows, out.cols), tokens, d_table, scaling});
   bench.keep(out);
   bench.keep(d_table);
 }
 
+template <bool Centered>
 void probe_norm(Workbench& bench, const ProbeSizes& sizes) {
   const std::int64_t rows = sizes.tokens();
   const std::int64_t cols = sizes.width();
@@ -53,7 +57,7 @@ void probe_norm(Workbench& bench, const ProbeSizes& sizes) {
                             .update = bench.input(rows, cols),
                             .dropout = bench.dropout(),
                             .gain = bench.input(1, cols),
-                            .bias = bench.input(1, cols),
+                            .bias = Centered ? bench.input(1, cols) : Matrix{},
                             .epsilon = 1e-5F,
                             .sum = bench.output(rows, cols),
                             .out = bench.output(rows, cols),
@@ -67,11 +71,28 @@ void probe_norm(Workbench& bench, const ProbeSizes& sizes) {
                                      .d_residual = bench.output(rows, cols),
                                      .d_update = bench.output(rows, cols),
                                      .d_gain = {bench.input_fp32(1, cols), true},
-                                     .d_bias = {bench.output_fp32(1, cols), false}};
+                                     .d_bias = {Centered ? bench.output_fp32(1, cols) : Matrix{}}};
   bench.backend().add_norm(forward);
   bench.backend().add_norm_backward(backward);
   for (const Matrix& result : {forward.sum, forward.out, backward.d_residual, backward.d_update,
                                backward.d_gain.values, backward.d_bias.values}) {
+    if (result) bench.keep(result);
+  }
+}
+
+void probe_head_norm(Workbench& bench, const ProbeSizes& sizes) {
+  const Matrix in = bench.input(sizes.tokens(), 2 * sizes.width()).slice_cols(0, sizes.width());
+  const HeadNormArgs forward{in, bench.input(1, sizes.head_size), 1e-5F,
+                             bench.output(in.rows, in.cols)};
+  const HeadNormBackwardArgs backward{.in = in,
+                                      .gain = forward.gain,
+                                      .epsilon = forward.epsilon,
+                                      .d_out = bench.input(in.rows, in.cols),
+                                      .d_in = bench.output(in.rows, in.cols),
+                                      .d_gain = {bench.input_fp32(1, sizes.head_size), true}};
+  bench.backend().head_norm(forward);
+  bench.backend().head_norm_backward(backward);
+  for (const Matrix& result : {forward.out, backward.d_in, backward.d_gain.values}) {
     bench.keep(result);
   }
 }
@@ -88,6 +109,75 @@ void probe_elementwise(Workbench& bench, const ProbeSizes& sizes) {
   backend.convert(out, widened);
   bench.keep(gradient);
   bench.keep(widened);
+}
+
+void probe_gated_activations(Workbench& bench, const ProbeSizes& sizes) {
+  const Matrix in = bench.input(sizes.length, 2 * sizes.width(), 4);
+  const Matrix out = bench.output(in.rows, sizes.width());
+  const Matrix d_out = bench.input(out.rows, out.cols);
+  const Matrix d_in = bench.output(in.rows, in.cols);
+  const Dropout dropout = bench.dropout();
+  for (const Activation kind :
+       {Activation::kGelu, Activation::kRelu, Activation::kSilu, Activation::kIdentity}) {
+    bench.backend().activation({kind, in, out, dropout, 0.5F});
+    bench.backend().activation_backward({kind, in, d_out, d_in, dropout, 0.5F});
+    bench.keep(out);
+    bench.keep(d_in);
+  }
+  bench.backend().convert(in.slice_cols(out.cols, out.cols), out);
+  bench.keep(out);
+}
+
+void probe_positions(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t half = ceil_div(sizes.head_size, 2);
+  const Matrix values = bench.input(sizes.tokens(), sizes.heads * 2 * half);
+  const Matrix angles = bench.output_fp32(values.rows, 2 * half);
+  const Matrix timed = bench.output(values.rows, 2 * half);
+  const std::int32_t* positions = bench.indices(values.rows, 100'000).ids;
+  const Matrix frequencies = bench.input_fp32(1, half);
+  Backend& backend = bench.backend();
+  backend.sinusoids({.positions = positions, .frequencies = frequencies, .out = angles});
+  backend.sinusoids({positions, frequencies, bench.input(timed.rows, timed.cols),
+                     bench.input(1, timed.cols), timed});
+  backend.rotary({values, angles});
+
+  const RelativeBuckets buckets{.bidirectional = true, .count = 4, .starts = {0, 1, 3, 9}};
+  const Matrix bias = bench.output(sizes.heads * sizes.length, sizes.length);
+  const Matrix d_table = bench.input_fp32(std::int64_t{2} * buckets.count, sizes.heads);
+  backend.relative_bias({bench.input(d_table.rows, d_table.cols), buckets, bias});
+  backend.relative_bias_backward(
+      {bench.input_fp32(bias.rows, bias.cols), buckets, {d_table, true}});
+  for (const Matrix& result : {angles, timed, values, bias, d_table}) bench.keep(result);
+}
+
+/// One step of segments that are one token long.
+void probe_lstm(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t rows = sizes.length;
+  const std::int64_t cols = sizes.width();
+  std::vector<std::int32_t> offsets(rows + 1);
+  std::iota(offsets.begin(), offsets.end(), 0);
+  const LstmStepArgs forward{.step = {.segments = {bench.place(offsets), rows, 1}},
+                             .gates = bench.input(rows, 4 * cols),
+                             .recurrent = bench.input(rows, 4 * cols),
+                             .hidden = bench.input(rows, cols),
+                             .cell = bench.input_fp32(rows, cols),
+                             .out = bench.output(rows, cols),
+                             .hidden_before = bench.output(rows, cols),
+                             .cell_before = bench.output_fp32(rows, cols)};
+  const LstmStepBackwardArgs backward{.step = forward.step,
+                                      .gates = forward.gates,
+                                      .cell_before = forward.cell_before,
+                                      .d_out = bench.input(rows, cols),
+                                      .d_last_hidden = bench.input(rows, cols),
+                                      .d_cell = bench.input_fp32(rows, cols),
+                                      .d_gates = bench.output(rows, 4 * cols),
+                                      .d_recurrent = bench.output(rows, 4 * cols)};
+  bench.backend().lstm_step(forward);
+  bench.backend().lstm_step_backward(backward);
+  for (const Matrix& result : {forward.hidden, forward.cell, forward.out, forward.hidden_before,
+                               backward.d_cell, backward.d_gates, backward.d_recurrent}) {
+    bench.keep(result);
+  }
 }
 
 void run_attention(Workbench& bench, const AttentionArgs& forward) {
@@ -111,16 +201,21 @@ void probe_biased_attention(Workbench& bench, const ProbeSizes& sizes) {
   run_attention(bench, args);
 }
 
+template <bool Smoothed>
 void probe_cross_entropy(Workbench& bench, const ProbeSizes& sizes) {
   const std::int64_t rows = std::min<std::int64_t>(sizes.length, 32);
   const Matrix logits = bench.input(rows, round_up(sizes.vocab, 64), 8);
   const Matrix losses = bench.output_fp32(1, rows);
+  std::int32_t* ranks = Smoothed ? bench.place(std::vector<std::int32_t>(rows)) : nullptr;
   bench.backend().cross_entropy({.logits = logits,
                                  .classes = sizes.vocab,
                                  .targets = bench.indices(rows, sizes.vocab).ids,
                                  .weights = bench.place(std::vector<float>(rows, 0.5F)),
                                  .losses = losses.as<float>(),
-                                 .want_gradient = true});
+                                 .want_gradient = true,
+                                 .smoothing = Smoothed ? 0.1F : 0,
+                                 .ranks = ranks});
+  if (Smoothed) bench.keep(ranks, rows);
   bench.keep(losses);
   bench.keep(logits);
 }
@@ -150,17 +245,54 @@ void probe_update(Workbench& bench, const ProbeSizes& sizes) {
   bench.keep(rounded.dtype == DType::kBfloat16 ? rounded : weights);
 }
 
+void probe_adafactor(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t rows = sizes.tokens();
+  const std::int64_t cols = sizes.width();
+  const auto zeros = [&](std::int64_t count) { return bench.place(std::vector<float>(count, 0)); };
+  const Matrix rounded = bench.output(rows, cols);
+  double* totals = bench.place(std::vector<double>(cols + 2, 0));
+  const AdafactorArgs args{.gradients = bench.input_fp32(rows, cols),
+                           .weights = bench.input_fp32(rows, cols),
+                           .rounded = rounded.dtype == DType::kBfloat16 ? rounded : Matrix{},
+                           .all_rows = rows,
+                           .row_moments = zeros(rows),
+                           .column_moments = zeros(cols),
+                           .column_totals = totals,
+                           .row_total = totals + cols,
+                           .update_squares = totals + cols + 1,
+                           .column_factors = zeros(cols),
+                           .row_squares = zeros(rows),
+                           .weight_decay = 0.25F};
+  auto* plan =
+      bench.place<UpdatePlan>({{.learning_rate = 0.5F, .gradient_scale = 2, .updates = 3}});
+  for (const AdafactorStage stage :
+       {AdafactorStage::kMoments, AdafactorStage::kMeasure, AdafactorStage::kApply}) {
+    run_stage(bench.backend(), args, stage, plan);
+  }
+  bench.keep(args.weights);
+  bench.keep(args.rounded ? rounded : args.weights);
+  bench.keep(Matrix::dense(args.row_moments, DType::kFloat32, 1, rows));
+  bench.keep(Matrix::dense(args.column_moments, DType::kFloat32, 1, cols));
+}
+
 }  // namespace
 
 std::span<const Probe> probes() {
   static constexpr std::array kProbes{Probe{"linear", probe_linear},
                                       Probe{"embedding", probe_embedding},
-                                      Probe{"norm", probe_norm},
+                                      Probe{"norm", probe_norm<true>},
+                                      Probe{"norm, RMS", probe_norm<false>},
+                                      Probe{"head norm", probe_head_norm},
                                       Probe{"elementwise", probe_elementwise},
+                                      Probe{"gated activations", probe_gated_activations},
+                                      Probe{"positions", probe_positions},
+                                      Probe{"LSTM", probe_lstm},
                                       Probe{"attention, causal", probe_causal_attention},
                                       Probe{"attention, bias and dropout", probe_biased_attention},
-                                      Probe{"cross-entropy", probe_cross_entropy},
-                                      Probe{"update", probe_update}};
+                                      Probe{"cross-entropy", probe_cross_entropy<false>},
+                                      Probe{"cross-entropy, smoothed", probe_cross_entropy<true>},
+                                      Probe{"update", probe_update},
+                                      Probe{"update, Adafactor", probe_adafactor}};
   return kProbes;
 }
 
@@ -242,6 +374,12 @@ void Workbench::keep(const Matrix& matrix) {
   std::vector<Bfloat16> narrow(values.size());
   backend_.download(std::as_writable_bytes(std::span(narrow)), matrix.data);
   std::ranges::transform(narrow, values.begin(), &Bfloat16::to_float);
+}
+
+void Workbench::keep(const std::int32_t* numbers, std::int64_t count) {
+  std::vector<std::int32_t> values(count);
+  backend_.download(std::as_writable_bytes(std::span(values)), numbers);
+  results_.emplace_back(values.begin(), values.end());
 }
 
 void* Workbench::allocate(std::size_t bytes) {

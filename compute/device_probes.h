@@ -42,6 +42,7 @@ class Workbench {
 
   /// Adds a dense matrix's present values to the results.
   void keep(const Matrix& matrix);
+  void keep(const std::int32_t* numbers, std::int64_t count);
   [[nodiscard]] const std::vector<std::vector<float>>& results() const { return results_; }
 
  private:

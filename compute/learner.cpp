@@ -80,20 +80,22 @@ struct Learner::Parts : Network {
     if (!optimizer) throw Error("this model was opened for evaluation and generation only");
   }
 
-  /// Runs `work`, whose calls depend only on its kind, its flags and the sizes of the batch.
+  /// Runs `work`, whose calls depend only on its kind, its flags, and the batch's sizes and place.
   template <class Function>
   void run(Work kind, const DeviceBatch& batch, const MicroBatchPlace& place,
            const Function& work) {
     if (tape.is_watched()) return work();
-    const std::array<std::int64_t, 9> work_key = {id,
-                                                  kind,
-                                                  batch.tokens.count,
-                                                  batch.segments.count,
-                                                  batch.segments.longest,
-                                                  batch.source.tokens.count,
-                                                  batch.source.segments.longest,
-                                                  place.first ? 1 : 0,
-                                                  place.last ? 1 : 0};
+    const std::array<std::int64_t, 10> work_key = {
+        id,
+        reinterpret_cast<std::intptr_t>(batch.memory.data),
+        kind,
+        batch.tokens.count,
+        batch.segments.count,
+        batch.segments.longest,
+        batch.source.tokens.count,
+        batch.source.segments.longest,
+        place.first ? 1 : 0,
+        place.last ? 1 : 0};
     backend.run_repeatable(work_key, std::cref(work));
   }
 
@@ -212,6 +214,7 @@ void Learner::update(double learning_rate, const Votes& votes) {
   p.backend.upload(&p.scalars->totals.votes, std::as_bytes(std::span(votes)));
   upload_value(p.backend, &p.scalars->plan.learning_rate, static_cast<float>(learning_rate));
   p.run(kUpdate, {}, {}, [&] { p.optimizer->update(&p.scalars->totals, &p.scalars->plan); });
+  p.store.note_update();
   if (p.tape.is_watched()) show_update(p.tape.watcher());
 }
 
@@ -230,6 +233,7 @@ StepResult Learner::finish_step() {
 
 LossSum Learner::evaluate(const Batch& batch) {
   Parts& p = *parts_;
+  p.store.refresh();
   const DeviceBatch sent = p.uploader.upload(batch, {});
   const Buffer ranks = p.arena.allocate(DType::kInt32, 1, sent.tokens.count);
   p.run(kEvaluate, sent, {}, [&] {

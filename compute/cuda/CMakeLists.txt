@@ -16,12 +16,16 @@ target_compile_definitions(troupe_cuda_host PUBLIC
   TROUPE_HAS_CUDNN=$<BOOL:${TROUPE_HAS_CUDNN}> TROUPE_HAS_NCCL=$<BOOL:${TROUPE_HAS_NCCL}>)
 
 add_library(troupe_cuda MODULE
+  kernels/adafactor.cu
   kernels/attention.cu
   kernels/cross_entropy.cu
   kernels/elementwise.cu
   kernels/embedding.cu
+  kernels/head_norm.cu
+  kernels/lstm.cu
   kernels/norm.cu
   kernels/optimizer.cu
+  kernels/positions.cu
   kernels/sums.cu)
 target_link_libraries(troupe_cuda PRIVATE troupe_cuda_host CUDA::cublasLt)
 target_link_options(troupe_cuda PRIVATE LINKER:--no-undefined)
@@ -34,7 +38,7 @@ endif()
 target_compile_options(troupe_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 # Without denormals, an exponential or a quotient is one instruction instead of four.
 set_source_files_properties(kernels/attention.cu kernels/cross_entropy.cu kernels/elementwise.cu
-                            PROPERTIES COMPILE_OPTIONS --ftz=true)
+                            kernels/lstm.cu PROPERTIES COMPILE_OPTIONS --ftz=true)
 
 if(TROUPE_HAS_NCCL)
   target_sources(troupe_cuda_host PRIVATE nccl_link.cpp)

@@ -19,6 +19,13 @@ bool FusedAttention::try_run(const AttentionBackwardArgs& args) {
   return true;
 }
 
+void FusedAttention::trim() {
+  constexpr std::size_t kMostPlans = 256;
+  if (plans_.size() <= kMostPlans) return;
+  gpu_.prepare_to_free();
+  plans_.clear();
+}
+
 std::unique_ptr<SdpaPlan> FusedAttention::make_plan(const SdpaProblem& problem) {
   try {
     if (!planner_) throw SdpaRefusal("this build has no cuDNN");

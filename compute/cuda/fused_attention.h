@@ -18,6 +18,8 @@ class FusedAttention {
 
   /// Forward when `args.d_out` is absent, and otherwise backward. False if nothing was done.
   bool try_run(const AttentionBackwardArgs& args);
+  /// Bounds the cache. Call it outside repeatable work, which needs its plans until it is recorded.
+  void trim();
 
  private:
   std::unique_ptr<SdpaPlan> make_plan(const SdpaProblem& problem);

@@ -48,20 +48,31 @@ DeviceMemory Gpu::allocate(std::size_t bytes) {
   const cudaError_t status = cudaMalloc(&memory, std::max<std::size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
-    std::size_t free = 0;
-    std::size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "read the GPU's free memory");
     throw DeviceError(fmt::format(
         "GPU {} is out of memory: {} MiB more are needed, and {} of its {} MiB are free. Lower "
         "train.micro_batch_size, or set train.recompute=true or parallel.shard=full",
-        number_, bytes >> 20U, free >> 20U, total >> 20U));
+        number_, bytes >> 20U, memory_use().available >> 20U, properties_.totalGlobalMem >> 20U));
   }
   check(status, "allocate memory");
-  return {static_cast<std::byte*>(memory), [this](std::byte* freed) {
-            settle();  // cudaFree would wait too, but with no deadline.
-            ++memory_epoch_;
+  held_bytes_ += bytes;
+  return {static_cast<std::byte*>(memory), [this, bytes](std::byte* freed) {
+            prepare_to_free();
             cudaFree(freed);
+            held_bytes_ -= bytes;
           }};
+}
+
+DeviceMemoryUse Gpu::memory_use() const {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "read the GPU's free memory");
+  return {.held = static_cast<std::int64_t>(held_bytes_),
+          .available = static_cast<std::int64_t>(free)};
+}
+
+void Gpu::prepare_to_free() noexcept {
+  settle();  // cudaFree would wait too, but with no deadline.
+  ++memory_epoch_;
 }
 
 void Gpu::wait_for(const Event& event) {
@@ -94,10 +105,12 @@ void Gpu::settle() noexcept {
 
 void* Gpu::scratch(std::size_t bytes) {
   if (bytes > scratch_bytes_) {
+    // With room to spare, as each growth waits for the GPU and drops the recordings.
+    const std::size_t grown = std::max(bytes, scratch_bytes_ + scratch_bytes_ / 4);
     scratch_.reset();
     scratch_bytes_ = 0;
-    scratch_ = allocate(bytes);
-    scratch_bytes_ = bytes;
+    scratch_ = allocate(grown);
+    scratch_bytes_ = grown;
   }
   return scratch_.get();
 }

@@ -43,7 +43,10 @@ class Gpu {
   void set_link(std::unique_ptr<Link> link) { link_ = std::move(link); }
 
   DeviceMemory allocate(std::size_t bytes);
-  /// Changes whenever memory is freed, after which recorded addresses cannot be trusted.
+  [[nodiscard]] DeviceMemoryUse memory_use() const;
+  /// Call it before freeing anything that queued or recorded work may use.
+  void prepare_to_free() noexcept;
+  /// Changes whenever that happens, after which recorded work cannot be trusted.
   [[nodiscard]] std::uint64_t memory_epoch() const { return memory_epoch_; }
 
   // A dead rank can leave a stream waiting for ever, so these poll and ask the link.
@@ -64,6 +67,7 @@ class Gpu {
   Queue queue_;
   std::unique_ptr<Link> link_;
   std::uint64_t memory_epoch_ = 0;
+  std::size_t held_bytes_ = 0;
   std::size_t scratch_bytes_ = 0;
   /// Last, as freeing it uses the members above.
   DeviceMemory scratch_;

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "compute/kernel_args.h"
+#include "compute/optim/adafactor_args.h"
 
 namespace troupe::compute::cuda {
 
@@ -36,6 +37,14 @@ void embedding(const Queue& queue, const EmbeddingArgs& args);
 void embedding_backward(const Queue& queue, const EmbeddingBackwardArgs& args);
 void add_norm(const Queue& queue, const AddNormArgs& args);
 void add_norm_backward(const Queue& queue, const AddNormBackwardArgs& args);
+void head_norm(const Queue& queue, const HeadNormArgs& args);
+void head_norm_backward(const Queue& queue, const HeadNormBackwardArgs& args);
+void sinusoids(const Queue& queue, const SinusoidArgs& args);
+void rotary(const Queue& queue, const RotaryArgs& args);
+void relative_bias(const Queue& queue, const RelativeBiasArgs& args);
+void relative_bias_backward(const Queue& queue, const RelativeBiasBackwardArgs& args);
+void lstm_step(const Queue& queue, const LstmStepArgs& args);
+void lstm_step_backward(const Queue& queue, const LstmStepBackwardArgs& args);
 void cross_entropy(const Queue& queue, const CrossEntropyArgs& args);
 
 /// The stats are each query's log-sum-exp, by segment, then head, then position. For segments of
@@ -46,5 +55,6 @@ void attention_backward(const Queue& queue, const AttentionBackwardArgs& args);
 void plan_update(const Queue& queue, const StepTotals* totals, const AdamWSettings& settings,
                  UpdatePlan* plan);
 void adamw(const Queue& queue, const AdamWArgs& args);
+void adafactor(const Queue& queue, const AdafactorArgs& args);
 
 }  // namespace troupe::compute::cuda

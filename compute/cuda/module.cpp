@@ -3,8 +3,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <bit>
 #include <mutex>
 
 #include "compute/cuda/fused_attention.h"
@@ -13,6 +11,7 @@
 #include "compute/cuda/recorder.h"
 #include "compute/cuda/status.h"
 #include "compute/cuda/transfers.h"
+#include "compute/device_nominal.h"
 #include "core/error.h"
 
 namespace troupe::compute::cuda {
@@ -22,14 +21,9 @@ constexpr bool kHasCudnn = TROUPE_HAS_CUDNN;
 constexpr bool kHasNccl = TROUPE_HAS_NCCL;
 
 DeviceInfo describe(const Gpu& gpu) {
-  const std::size_t memory = gpu.properties().totalGlobalMem;
-  return {.kind = "cuda",
-          .description = fmt::format("{} (GPU {})", gpu.properties().name, gpu.number()),
-          .prefers_bf16 = true,
-          .supports_bf16 = true,
-          .logit_bytes = static_cast<std::int64_t>(std::min<std::size_t>(memory / 32, 1U << 30U)),
-          // 32,768 with 80 GB. Larger micro-batches gain little.
-          .ample_tokens = std::clamp<std::int64_t>(std::bit_floor(memory >> 21U), 1024, 32768)};
+  DeviceInfo info = nominal_gpu_info(static_cast<std::int64_t>(gpu.properties().totalGlobalMem));
+  info.description = fmt::format("{} (GPU {})", gpu.properties().name, gpu.number());
+  return info;
 }
 
 std::unique_ptr<SdpaPlanner> planner_if_built([[maybe_unused]] cudaStream_t stream) {
@@ -56,6 +50,9 @@ class CudaBackend final : public GpuBackend {
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   Collectives& collectives() override { return recorder_; }
+  [[nodiscard]] std::optional<DeviceMemoryUse> memory_use() const override {
+    return gpu_.memory_use();
+  }
 
   DeviceMemory allocate(std::size_t bytes) override {
     recorder_.forbid_while_recording("allocate again");
@@ -63,6 +60,7 @@ class CudaBackend final : public GpuBackend {
   }
   void upload(void* to, std::span<const std::byte> from) override {
     recorder_.forbid_while_recording("upload");
+    fused_attention_.trim();
     uploader_.upload(to, from);
   }
   void download(std::span<std::byte> to, const void* from) override {
@@ -110,30 +108,19 @@ class CudaBackend final : public GpuBackend {
   void attention_backward(const AttentionBackwardArgs& args) override {
     if (!fused_attention_.try_run(args)) cuda::attention_backward(queue_, args);
   }
-  void head_norm(const HeadNormArgs& /*args*/) override {
-    throw DeviceError("head_norm is not built yet");
+  void head_norm(const HeadNormArgs& args) override { cuda::head_norm(queue_, args); }
+  void head_norm_backward(const HeadNormBackwardArgs& args) override {
+    cuda::head_norm_backward(queue_, args);
   }
-  void head_norm_backward(const HeadNormBackwardArgs& /*args*/) override {
-    throw DeviceError("head_norm_backward is not built yet");
+  void sinusoids(const SinusoidArgs& args) override { cuda::sinusoids(queue_, args); }
+  void rotary(const RotaryArgs& args) override { cuda::rotary(queue_, args); }
+  void relative_bias(const RelativeBiasArgs& args) override { cuda::relative_bias(queue_, args); }
+  void relative_bias_backward(const RelativeBiasBackwardArgs& args) override {
+    cuda::relative_bias_backward(queue_, args);
   }
-  void sinusoids(const SinusoidArgs& /*args*/) override {
-    throw DeviceError("sinusoids is not built yet");
-  }
-  void rotary(const RotaryArgs& /*args*/) override { throw DeviceError("rotary is not built yet"); }
-  void relative_bias(const RelativeBiasArgs& /*args*/) override {
-    throw DeviceError("relative_bias is not built yet");
-  }
-  void relative_bias_backward(const RelativeBiasBackwardArgs& /*args*/) override {
-    throw DeviceError("relative_bias_backward is not built yet");
-  }
-  void lstm_step(const LstmStepArgs& /*args*/) override {
-    throw DeviceError("lstm_step is not built yet");
-  }
-  void lstm_step_backward(const LstmStepBackwardArgs& /*args*/) override {
-    throw DeviceError("lstm_step_backward is not built yet");
-  }
-  void adafactor(const AdafactorArgs& /*args*/) override {
-    throw DeviceError("adafactor is not built yet");
+  void lstm_step(const LstmStepArgs& args) override { cuda::lstm_step(queue_, args); }
+  void lstm_step_backward(const LstmStepBackwardArgs& args) override {
+    cuda::lstm_step_backward(queue_, args);
   }
   void cross_entropy(const CrossEntropyArgs& args) override { cuda::cross_entropy(queue_, args); }
 
@@ -142,6 +129,7 @@ class CudaBackend final : public GpuBackend {
     cuda::plan_update(queue_, totals, settings, plan);
   }
   void adamw(const AdamWArgs& args) override { cuda::adamw(queue_, args); }
+  void adafactor(const AdafactorArgs& args) override { cuda::adafactor(queue_, args); }
 
  private:
   Gpu gpu_;

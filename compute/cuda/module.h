@@ -23,7 +23,7 @@ class GpuBackend : public Backend {
 struct CudaModule {
   /// Rises with every change to this file or to what backend.h includes, so that a module left
   /// over from another build is refused.
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
 
   int version = kVersion;
   bool has_nccl = false;

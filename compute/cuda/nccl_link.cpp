@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compute/cuda/links.h"
+#include "compute/cuda/status.h"
 #include "core/error.h"
 
 namespace troupe::compute::cuda {
@@ -78,6 +79,16 @@ class NcclLink final : public Link {
 
   void wait() override { follow(main_, stream_.get(), event_); }
 
+  void mark(std::size_t number) override {
+    while (marks_.size() <= number) marks_.push_back(make_event());
+    record(marks_[number], stream_.get());
+  }
+
+  void wait_for(std::size_t number) override {
+    if (number >= marks_.size()) return wait();
+    check(cudaStreamWaitEvent(main_, marks_[number].get(), 0), "wait for a collective");
+  }
+
   void check_health(Seconds waited) override { is_ready(waited); }
 
  private:
@@ -138,6 +149,7 @@ class NcclLink final : public Link {
   Seconds timeout_;
   Stream stream_;
   Event event_;
+  std::vector<Event> marks_;
   ncclComm_t comm_ = nullptr;
   std::string failure_;
 };

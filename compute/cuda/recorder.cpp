@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "compute/cuda/status.h"
@@ -10,8 +11,11 @@
 namespace troupe::compute::cuda {
 namespace {
 
-/// Bounds the graphs' memory when batches come in many shapes.
-constexpr std::size_t kMostKeys = 256;
+constexpr std::size_t kMostRecordings = 128;
+constexpr std::size_t kMostSeenKeys = 4096;
+/// A recording gives way to another only after this many calls without a use. So however many
+/// shapes there are, at most one call in 16 pays for recording.
+constexpr std::uint64_t kIdleCalls = 16 * kMostRecordings;
 
 using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
@@ -20,16 +24,30 @@ using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
 void Recorder::run(std::span<const std::int64_t> key, const std::function<void()>& work) {
   if (open_) return work();
   drop_stale_recordings();
-  std::vector<std::int64_t> name(key.begin(), key.end());
-  const auto found = recordings_.find(name);
+  ++calls_;
+  Key name(key.begin(), key.end());
+  auto found = recordings_.find(name);
   if (found == recordings_.end()) {
-    work();
-    drop_stale_recordings();
-    recordings_.emplace(std::move(name), std::nullopt);
-    return;
+    if (!seen_.contains(name) || !make_room()) {
+      work();
+      drop_stale_recordings();
+      if (seen_.size() >= kMostSeenKeys) seen_.clear();
+      seen_.insert(std::move(name));
+      return;
+    }
+    found = recordings_.emplace(std::move(name), Kept{record_work(work)}).first;
   }
-  if (!found->second) found->second = record_work(work);
-  for (const auto& step : *found->second) step();
+  found->second.last_call = calls_;
+  for (const auto& step : found->second.steps) step();
+}
+
+bool Recorder::make_room() {
+  if (recordings_.size() < kMostRecordings) return true;
+  const auto idlest = std::ranges::min_element(
+      recordings_, {}, [](const auto& entry) { return entry.second.last_call; });
+  if (calls_ - idlest->second.last_call < kIdleCalls) return false;
+  recordings_.erase(idlest);
+  return true;
 }
 
 void Recorder::forbid_while_recording(const char* action) const {
@@ -37,7 +55,9 @@ void Recorder::forbid_while_recording(const char* action) const {
 }
 
 void Recorder::drop_stale_recordings() {
-  if (memory_epoch_ != gpu_.memory_epoch() || recordings_.size() > kMostKeys) recordings_.clear();
+  if (memory_epoch_ == gpu_.memory_epoch()) return;
+  recordings_.clear();
+  seen_.clear();
   memory_epoch_ = gpu_.memory_epoch();
 }
 
@@ -104,5 +124,13 @@ void Recorder::all_reduce(double* values, std::int64_t count) {
 }
 
 void Recorder::wait() { call_link(&Link::wait); }
+
+void Recorder::mark(std::size_t number) {
+  call_link([=](Link& link) { link.mark(number); });
+}
+
+void Recorder::wait_for(std::size_t number) {
+  call_link([=](Link& link) { link.wait_for(number); });
+}
 
 }  // namespace troupe::compute::cuda

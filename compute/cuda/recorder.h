@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -22,7 +23,7 @@ class Recorder final : public Collectives {
   explicit Recorder(Gpu& gpu) : gpu_(gpu) {}
 
   /// Backend::run_repeatable. The first call with a key runs `work` as it is, so that its plans and
-  /// memory exist, and the second records it.
+  /// memory exist, and the second records it, unless too many others are in use.
   void run(std::span<const std::int64_t> key, const std::function<void()>& work);
   /// Throws while recording, when `action` would not be repeated.
   void forbid_while_recording(const char* action) const;
@@ -34,10 +35,20 @@ class Recorder final : public Collectives {
   void all_reduce(double* values, std::int64_t count) override;
   void wait() override;
   void progress() override {}
+  void mark(std::size_t number) override;
+  void wait_for(std::size_t number) override;
 
  private:
+  using Key = std::vector<std::int64_t>;
   using Recording = std::vector<std::function<void()>>;
 
+  struct Kept {
+    Recording steps;
+    std::uint64_t last_call = 0;
+  };
+
+  /// Tells whether one more recording fits.
+  bool make_room();
   Recording record_work(const std::function<void()>& work);
   void begin_graph();
   void end_graph();
@@ -45,8 +56,9 @@ class Recorder final : public Collectives {
   void drop_stale_recordings();
 
   Gpu& gpu_;
-  /// No value yet for a key that has been seen once.
-  std::map<std::vector<std::int64_t>, std::optional<Recording>> recordings_;
+  std::set<Key> seen_;
+  std::map<Key, Kept> recordings_;
+  std::uint64_t calls_ = 0;
   std::uint64_t memory_epoch_ = 0;
   std::optional<Recording> open_;
 };

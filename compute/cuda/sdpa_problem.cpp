@@ -9,7 +9,10 @@ namespace {
 constexpr std::int64_t kShortest = 128;
 
 bool is_uniform(const Segments& segments, const Matrix& rows) {
-  return segments.longest >= kShortest && segments.count * segments.longest == rows.rows;
+  // A lone segment, such as a prompt or one chat, has any length, and seldom the same one twice.
+  // Only round lengths are likely to have been chosen, and so to recur.
+  const bool recurs = segments.count > 1 || rows.rows % 64 == 0 || rows.rows % 100 == 0;
+  return recurs && segments.longest >= kShortest && segments.count * segments.longest == rows.rows;
 }
 
 bool suits_cudnn(const AttentionArgs& args) {

@@ -18,7 +18,7 @@ struct SdpaCall {
 ///
 /// cuDNN gets bf16 segments of one length, with no bias or dropout. It draws dropout masks of its
 /// own, which would depend on how the batch is split, and it would need a new plan for nearly every
-/// ragged batch.
+/// ragged batch. The choice follows from the call alone, so that a resumed run makes the same one.
 std::optional<SdpaCall> as_sdpa_call(const AttentionBackwardArgs& args);
 
 }  // namespace troupe::compute::cuda

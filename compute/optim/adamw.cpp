@@ -40,7 +40,6 @@ void AdamW::apply(UpdatePlan* plan) {
         std::clamp(group.first_vector_offset(), share.begin, share.end) - share.begin;
     update_part(group, {0, vectors}, settings_.weight_decay, plan);
     update_part(group, {vectors, share.size()}, 0, plan);
-    publish(group);
   }
 }
 

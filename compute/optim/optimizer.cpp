@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compute/optim/adafactor.h"
 #include "compute/optim/adamw.h"
 
 namespace troupe::compute {
@@ -17,12 +18,6 @@ void Optimizer::update(StepTotals* totals, UpdatePlan* plan) {
   collectives.wait();
   backend_.plan_update(totals, settings_, plan);
   apply(plan);
-  collectives.wait();
-}
-
-void Optimizer::publish(const ParameterGroup& group) {
-  store_.publish(group);
-  backend_.collectives().progress();
 }
 
 void Optimizer::show_update(const Watcher& watcher, UpdatePlan* plan, double* scratch) const {
@@ -60,6 +55,9 @@ void Optimizer::show_update(const Watcher& watcher, UpdatePlan* plan, double* sc
 
 std::unique_ptr<Optimizer> make_optimizer(const LearnerOptions& options, Backend& backend,
                                           const ParameterLayout& layout, WeightStore& store) {
+  if (options.optimizer_kind == OptimizerKind::kAdafactor) {
+    return std::make_unique<Adafactor>(backend, layout, store, options.optimizer);
+  }
   return std::make_unique<AdamW>(backend, layout, store, options.optimizer);
 }
 

@@ -24,9 +24,8 @@ class Optimizer {
   /// This rank's share of those slots. No piece is empty.
   [[nodiscard]] virtual std::vector<StatePiece> state() const = 0;
 
-  /// Completes `totals`, sums them over the ranks, and applies the update that they call for.
-  /// Afterwards every rank has the new working weights. Both arguments are in device memory, and
-  /// the host reads nothing meanwhile.
+  /// Completes `totals`, sums them over the ranks, and applies the update that they call for to
+  /// this rank's share. Both arguments are in device memory, and the host reads nothing meanwhile.
   void update(StepTotals* totals, UpdatePlan* plan);
 
   /// Shows the last update as two ops for each parameter, on this rank's rows: the sum of the
@@ -39,9 +38,8 @@ class Optimizer {
             WeightStore& store, const AdamWSettings& settings)
       : backend_(backend), layout_(layout), store_(store), settings_(settings), name_(name) {}
 
-  /// Changes this rank's share of each group as `plan` says, and calls `publish` for it.
+  /// Changes this rank's share of each group as `plan` says, and its rounded share if it has one.
   virtual void apply(UpdatePlan* plan) = 0;
-  void publish(const ParameterGroup& group);
 
   Backend& backend_;
   const ParameterLayout& layout_;

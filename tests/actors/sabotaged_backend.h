@@ -21,6 +21,9 @@ class SabotagedBackend final : public Backend {
 
   [[nodiscard]] const DeviceInfo& info() const override { return real_->info(); }
   Collectives& collectives() override { return real_->collectives(); }
+  [[nodiscard]] std::optional<DeviceMemoryUse> memory_use() const override {
+    return real_->memory_use();
+  }
   DeviceMemory allocate(std::size_t bytes) override { return real_->allocate(bytes); }
   void upload(void* to, std::span<const std::byte> from) override { real_->upload(to, from); }
   void download(std::span<std::byte> to, const void* from) override {

@@ -4,8 +4,10 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <random>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "compute/backend.h"
@@ -25,6 +27,28 @@ struct HostMatrix {
   std::int64_t cols;
   std::vector<double> values;
 };
+
+inline constexpr DType kFp32 = DType::kFloat32;
+
+/// One element, odd sizes, sizes that suit wide loads, and enough work for several threads.
+inline constexpr auto kSizes = std::to_array<std::pair<std::int64_t, std::int64_t>>(
+    {{1, 1}, {7, 37}, {19, 128}, {11, 1003}, {131, 72}});
+
+template <class Function>
+HostMatrix tabulate(std::int64_t rows, std::int64_t cols, const Function& value) {
+  HostMatrix matrix(rows, cols);
+  for (std::int64_t r = 0; r < rows; ++r) {
+    for (std::int64_t c = 0; c < cols; ++c) matrix(r, c) = value(r, c);
+  }
+  return matrix;
+}
+
+template <class Function>
+double sum_over(std::int64_t count, const Function& term) {
+  double sum = 0;
+  for (std::int64_t i = 0; i < count; ++i) sum += term(i);
+  return sum;
+}
 
 /// The parameter is the type of the activations.
 class OpTest : public ::testing::TestWithParam<DType> {

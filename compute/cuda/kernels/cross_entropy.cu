@@ -16,10 +16,13 @@ constexpr int kLossPacks = 4;
 struct alignas(kPackBytes) LossShared {
   float largest[kLossThreads / kWarp];
   float sums[kLossThreads / kWarp];
+  float gaps[kLossThreads / kWarp];
+  int better[kLossThreads / kWarp];
 };
 
 struct LossParams {
   CrossEntropyArgs args;
+  SoftTarget wanted;
   bool keep_row;
 };
 
@@ -54,7 +57,26 @@ struct Softmax {
   }
 };
 
-template <class T, int N>
+/// How the logits so far compare with the target's.
+struct Rivals {
+  /// The sum of logit - target's logit.
+  float gaps = 0;
+  int better = 0;
+
+  template <int N>
+  __device__ __forceinline__ void add(const Floats<N>& logits, int col, int classes, int target,
+                                      float target_logit) {
+    TROUPE_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if (col + i >= classes) continue;
+      gaps += logits.at[i] - target_logit;
+      if (col + i < target ? logits.at[i] >= target_logit : logits.at[i] > target_logit) ++better;
+    }
+  }
+};
+
+/// Only label smoothing and the ranks need `WithRivals`.
+template <class T, int N, bool WithRivals>
 __global__ void __launch_bounds__(kLossThreads, 2) cross_entropy_kernel(LossParams params) {
   const CrossEntropyArgs& args = params.args;
   auto& shared = shared_as<LossShared>();
@@ -67,9 +89,10 @@ __global__ void __launch_bounds__(kLossThreads, 2) cross_entropy_kernel(LossPara
   const int target = args.targets[blockIdx.x];
   const float weight = args.weights[blockIdx.x];
   // The barriers below come between this read and the gradient's overwriting it.
-  const float target_logit = threadIdx.x == 0 ? load_one(row + target) : 0;
+  const float target_logit = WithRivals || threadIdx.x == 0 ? load_one(row + target) : 0;
 
   Softmax softmax;
+  Rivals rivals;
   for (int first = own_col; first < cols; first += kLossPacks * stride) {
     Pack<T, N> packs[kLossPacks] = {};
     TROUPE_UNROLL
@@ -82,12 +105,20 @@ __global__ void __launch_bounds__(kLossThreads, 2) cross_entropy_kernel(LossPara
       if (col >= cols) continue;
       if (params.keep_row) store_pack(kept + col, packs[p]);
       softmax.add(real_logits(packs[p], col, classes));
+      if constexpr (WithRivals) rivals.add(unpack(packs[p]), col, classes, target, target_logit);
     }
   }
   softmax.raise_largest(across_block(softmax.largest, Largest{}, shared.largest));
   const float sum = across_block(softmax.sum, Plus{}, shared.sums);
+  if constexpr (WithRivals) {
+    rivals = {across_block(rivals.gaps, Plus{}, shared.gaps),
+              across_block(rivals.better, Plus{}, shared.better)};
+  }
+  const SoftTarget wanted = WithRivals ? params.wanted : SoftTarget(0, classes);
   if (threadIdx.x == 0) {
-    args.losses[blockIdx.x] = weight * (softmax.largest - target_logit + logf(sum));
+    args.losses[blockIdx.x] =
+        weight * wanted.loss(softmax.largest - target_logit + logf(sum), 0, rivals.gaps);
+    if (args.ranks != nullptr) args.ranks[blockIdx.x] = rivals.better;
   }
   if (!args.want_gradient) return;
 
@@ -98,7 +129,8 @@ __global__ void __launch_bounds__(kLossThreads, 2) cross_entropy_kernel(LossPara
     TROUPE_UNROLL
     for (int i = 0; i < N; ++i) {
       const float share = exp_of(values.at[i] - softmax.largest) * scale;
-      values.at[i] = col + i == target ? share - weight : share;
+      const float other = WithRivals && col + i < classes ? share - weight * wanted.off : share;
+      values.at[i] = col + i == target ? share - weight * wanted.on : other;
     }
     store(row + col, values);
   }
@@ -113,11 +145,13 @@ void cross_entropy(const Queue& queue, const CrossEntropyArgs& args) {
     const std::size_t with_row = sizeof(LossShared) + args.logits.cols * sizeof(T);
     const bool keep_row = args.want_gradient && 2 * with_row + 1024 <= queue.shared_bytes;
     const std::int64_t threads = round_up(ceil_div(args.logits.cols, N * kLossPacks), kWarp);
-    launch(queue, cross_entropy_kernel<T, N>,
+    const bool with_rivals = args.smoothing > 0 || args.ranks != nullptr;
+    launch(queue,
+           with_rivals ? cross_entropy_kernel<T, N, true> : cross_entropy_kernel<T, N, false>,
            {.blocks = args.logits.rows,
             .threads = std::min<std::int64_t>(threads, kLossThreads),
             .shared_bytes = keep_row ? with_row : sizeof(LossShared)},
-           {args, keep_row});
+           {args, SoftTarget(args.smoothing, args.classes), keep_row});
   });
 }
 

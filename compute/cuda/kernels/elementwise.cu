@@ -1,5 +1,4 @@
-#include "compute/cuda/kernels/launch.cuh"
-#include "compute/cuda/kernels/packs.cuh"
+#include "compute/cuda/kernels/cells.cuh"
 
 namespace troupe::compute::cuda {
 namespace {
@@ -7,7 +6,7 @@ namespace {
 /// Each thread has this many loads of an operand in flight, which an H100 needs to fill its bus.
 constexpr int kMapPacks = 2;
 
-struct Identity {
+struct Copy {
   static constexpr bool kBinary = false;
   __device__ static float apply(float a, float /*b*/) { return a; }
 };
@@ -76,12 +75,67 @@ void map(const Queue& queue, const Matrix& a, const Matrix& b, const Matrix& out
   with_type(a.dtype, [&]<class T>(T) { map_as<Op, T, T>(queue, a, b, out); });
 }
 
-template <class Use>
-void with_activation(Activation kind, Use use) {
-  switch (kind) {
-    default:
-      return use(Gelu{});
+struct ConvertParams {
+  Matrix from;
+  Matrix to;
+};
+
+template <class In, class Out, int N>
+__global__ void __launch_bounds__(kBlock) convert_rows_kernel(ConvertParams params) {
+  const auto [row, col] = own_cell<N>(params.from.cols);
+  if (row >= params.from.rows) return;
+  store(element<Out>(params.to, row, col), load<N>(element<In>(params.from, row, col)));
+}
+
+bool is_dense(const Matrix& matrix) { return matrix.rows <= 1 || matrix.stride == matrix.cols; }
+
+/// GPT-2's activation has no use for rows, and so takes the kernel that has more loads in flight.
+template <class Args>
+bool is_plain_gelu(const Args& args, const Matrix& out) {
+  return args.kind == Activation::kGelu && args.in.cols == out.cols && !args.dropout.active() &&
+         args.scale == 1;
+}
+
+template <class Args, int N>
+__device__ __forceinline__ void drop_and_scale(Floats<N>& values, const Args& args, Cell cell) {
+  if (args.dropout.active()) drop(values, args.dropout, args.dropout.row_key(cell.row), cell.col);
+  values *= args.scale;
+}
+
+template <class Function, class T, int N>
+__global__ void __launch_bounds__(kBlock) activation_kernel(ActivationArgs args) {
+  const auto [row, col] = own_cell<N>(args.out.cols);
+  if (row >= args.out.rows) return;
+  const bool gated = args.in.cols > args.out.cols;
+  const T* in = element<T>(args.in, row, col);
+  Floats<N> values = load<N>(in);
+  const Floats<N> gates = gated ? load<N>(in + args.out.cols) : Floats<N>{};
+  TROUPE_UNROLL
+  for (int i = 0; i < N; ++i) {
+    values.at[i] = Function::value(values.at[i]) * (gated ? gates.at[i] : 1);
   }
+  drop_and_scale(values, args, {row, col});
+  store(element<T>(args.out, row, col), values);
+}
+
+template <class Function, class T, int N>
+__global__ void __launch_bounds__(kBlock) activation_backward_kernel(ActivationBackwardArgs args) {
+  const std::int64_t cols = args.d_out.cols;
+  const auto [row, col] = own_cell<N>(cols);
+  if (row >= args.d_out.rows) return;
+  const bool gated = args.in.cols > cols;
+  const Floats<N> in = load<N>(element<T>(args.in, row, col));
+  Floats<N> gates = gated ? load<N>(element<T>(args.in, row, cols + col)) : Floats<N>{};
+  Floats<N> gradient = load<N>(element<T>(args.d_out, row, col));
+  drop_and_scale(gradient, args, {row, col});
+  TROUPE_UNROLL
+  for (int i = 0; i < N; ++i) {
+    const float slope = Function::slope(in.at[i]) * (gated ? gates.at[i] : 1);
+    gates.at[i] = gradient.at[i] * Function::value(in.at[i]);
+    gradient.at[i] *= slope;
+  }
+  store(element<T>(args.d_in, row, col), gradient);
+  if (gated) store(element<T>(args.d_in, row, cols + col), gates);
 }
 
 struct RepeatParams {
@@ -92,8 +146,7 @@ struct RepeatParams {
 
 template <class T>
 __global__ void __launch_bounds__(kBlock) repeat_row_kernel(RepeatParams params) {
-  const std::int64_t row = thread_number() / params.out.cols;
-  const std::int64_t col = thread_number() % params.out.cols;
+  const auto [row, col] = own_cell<1>(params.out.cols);
   if (row >= params.out.rows) return;
   T* out = element<T>(params.out, row, col);
   store_one(out,
@@ -103,8 +156,15 @@ __global__ void __launch_bounds__(kBlock) repeat_row_kernel(RepeatParams params)
 }  // namespace
 
 void convert(const Queue& queue, const Matrix& from, const Matrix& to) {
-  with_type(from.dtype, [&]<class In>(In) {
-    with_type(to.dtype, [&]<class Out>(Out) { map_as<Identity, In, Out>(queue, from, from, to); });
+  if (from.size() == 0) return;
+  with_type(to.dtype, [&]<class Out>(Out) {
+    if (is_dense(from) && is_dense(to)) {
+      return with_type(from.dtype,
+                       [&]<class In>(In) { map_as<Copy, In, Out>(queue, from, from, to); });
+    }
+    with_access({from, to}, [&]<class In, int N>(Access<In, N>) {
+      launch(queue, convert_rows_kernel<In, Out, N>, thread_per_item(from.size() / N), {from, to});
+    });
   });
 }
 
@@ -113,14 +173,23 @@ void add(const Queue& queue, const Matrix& a, const Matrix& b, const Matrix& out
 }
 
 void activation(const Queue& queue, const ActivationArgs& args) {
+  if (is_plain_gelu(args, args.out)) return map<ValueOf<Gelu>>(queue, args.in, args.in, args.out);
   with_activation(args.kind, [&]<class Function>(Function) {
-    map<ValueOf<Function>>(queue, args.in, args.in, args.out);
+    with_access({args.in, args.out}, [&]<class T, int N>(Access<T, N>) {
+      launch(queue, activation_kernel<Function, T, N>, thread_per_item(args.out.size() / N), args);
+    });
   });
 }
 
 void activation_backward(const Queue& queue, const ActivationBackwardArgs& args) {
+  if (is_plain_gelu(args, args.d_out)) {
+    return map<GradientOf<Gelu>>(queue, args.in, args.d_out, args.d_in);
+  }
   with_activation(args.kind, [&]<class Function>(Function) {
-    map<GradientOf<Function>>(queue, args.in, args.d_out, args.d_in);
+    with_access({args.in, args.d_out, args.d_in}, [&]<class T, int N>(Access<T, N>) {
+      launch(queue, activation_backward_kernel<Function, T, N>,
+             thread_per_item(args.d_out.size() / N), args);
+    });
   });
 }
 

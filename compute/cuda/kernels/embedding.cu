@@ -1,15 +1,16 @@
-#include "compute/cuda/kernels/launch.cuh"
-#include "compute/cuda/kernels/packs.cuh"
+#include "compute/cuda/kernels/cells.cuh"
 
 namespace troupe::compute::cuda {
 namespace {
 
 template <class T, int N>
 __global__ void __launch_bounds__(kBlock) embedding_kernel(EmbeddingArgs args) {
-  const std::int64_t token = thread_number() * N / args.out.cols;
-  const std::int64_t col = thread_number() * N % args.out.cols;
+  const auto [token, col] = own_cell<N>(args.out.cols);
   if (token >= args.out.rows) return;
-  Floats<N> values = load<N>(element<T>(args.table, args.indices.ids[token], col));
+  const std::int32_t id = args.indices.ids[token];
+  Floats<N> values{};
+  if (id != args.scaling.blank) values = load<N>(element<T>(args.table, id, col));
+  values *= args.scaling.scale;
   if (args.second_table.data != nullptr) {
     values += load<N>(element<T>(args.second_table, args.second_indices.ids[token], col));
   }
@@ -45,9 +46,8 @@ __device__ void add_to(float* to, Floats<N> values) {
 
 template <class T, int N>
 __global__ void __launch_bounds__(kBlock) scatter_kernel(ScatterParams params) {
-  const auto& [d_out, indices, d_table] = params.args;
-  const std::int64_t chunk = thread_number() * N / d_out.cols;
-  const std::int64_t col = thread_number() * N % d_out.cols;
+  const auto& [d_out, indices, d_table, scaling] = params.args;
+  const auto [chunk, col] = own_cell<N>(d_out.cols);
   const std::int64_t end = smaller((chunk + 1) * kChunk, indices.count);
   for (std::int64_t at = chunk * kChunk; at < end;) {
     const std::int32_t id = sorted_id(indices, at);
@@ -55,6 +55,8 @@ __global__ void __launch_bounds__(kBlock) scatter_kernel(ScatterParams params) {
     for (; at < end && sorted_id(indices, at) == id; ++at) {
       sums += load<N>(element<T>(d_out, indices.order[at], col));
     }
+    if (id == scaling.blank) continue;
+    sums *= scaling.scale;
     if (has_carry(indices, chunk, id)) {
       store(element<float>(params.carries, chunk, col), sums);
     } else {
@@ -66,10 +68,10 @@ __global__ void __launch_bounds__(kBlock) scatter_kernel(ScatterParams params) {
 template <int N>
 __global__ void __launch_bounds__(kBlock) add_carries_kernel(ScatterParams params) {
   const Indices& indices = params.args.indices;
-  std::int64_t chunk = thread_number() * N / params.carries.cols;
-  const std::int64_t col = thread_number() * N % params.carries.cols;
+  auto [chunk, col] = own_cell<N>(params.carries.cols);
   if (chunk >= params.carries.rows) return;
   const std::int32_t id = sorted_id(indices, chunk * kChunk);
+  if (id == params.args.scaling.blank) return;
   if (!has_carry(indices, chunk, id) || has_carry(indices, chunk - 1, id)) return;
   Floats<N> sums{};
   for (; has_carry(indices, chunk, id); ++chunk) {
@@ -87,9 +89,8 @@ void embedding(const Queue& queue, const EmbeddingArgs& args) {
 }
 
 void embedding_backward(const Queue& queue, const EmbeddingBackwardArgs& args) {
-  Matrix carries = Matrix::dense(nullptr, DType::kFloat32, ceil_div(args.indices.count, kChunk),
-                                 args.d_out.cols);
-  carries.data = queue.scratch(carries.bytes());
+  const Matrix carries =
+      scratch_matrix(queue, ceil_div(args.indices.count, kChunk), args.d_out.cols);
   with_access({args.d_out, args.d_table}, [&]<class T, int N>(Access<T, N>) {
     const Grid grid = thread_per_item(carries.size() / N);
     launch(queue, scatter_kernel<T, N>, grid, {args, carries});

@@ -1,20 +1,9 @@
 #include <algorithm>
 
-#include "compute/cuda/kernels/launch.cuh"
-#include "compute/cuda/kernels/packs.cuh"
+#include "compute/cuda/kernels/cells.cuh"
 
 namespace troupe::compute::cuda {
 namespace {
-
-template <int N>
-__device__ __forceinline__ void drop(Floats<N>& values, const Dropout& dropout, RandomKey row_key,
-                                     std::int64_t col) {
-  TROUPE_UNROLL
-  for (int i = 0; i < N; ++i) {
-    const bool kept = row_key.bits(static_cast<std::uint32_t>(col + i)) >= dropout.threshold();
-    values.at[i] = kept ? values.at[i] * dropout.kept_scale() : 0;
-  }
-}
 
 // ---- Forward: a warp for each row
 
@@ -82,7 +71,8 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarp) add_norm_kernel(AddNormA
   const auto cols = static_cast<int>(args.sum.cols);
 
   const Moments own = add_row<T, N>(args, row);
-  const float mean = across_lanes(own.count * own.mean, Plus{}) / static_cast<float>(cols);
+  const float total = args.bias.data != nullptr ? across_lanes(own.count * own.mean, Plus{}) : 0;
+  const float mean = total / static_cast<float>(cols);
   const float gap = own.mean - mean;
   const float squares = across_lanes(own.squares + own.count * gap * gap, Plus{});
   const float inverse_deviation = 1 / sqrtf(squares / static_cast<float>(cols) + args.epsilon);
@@ -92,7 +82,7 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarp) add_norm_kernel(AddNormA
   for (int col = lane() * N; col < cols; col += kWarp * N) {
     Floats<N> values = load<N>(element<T>(args.sum, row, col));
     const Floats<N> gain = load<N>(element<T>(args.gain, 0, col));
-    const Floats<N> bias = load<N>(element<T>(args.bias, 0, col));
+    const Floats<N> bias = load_optional<N, T>(args.bias, 0, col);
     TROUPE_UNROLL
     for (int i = 0; i < N; ++i) {
       values.at[i] = (values.at[i] - mean) * inverse_deviation * gain.at[i] + bias.at[i];
@@ -210,6 +200,7 @@ __global__ void __launch_bounds__(kWidestBlock, 1)
       Floats<2> sums{};
       TROUPE_NO_UNROLL
       for (int other = 0; other < warp_count(); ++other) sums += by_warp[r][other];
+      if (args.d_bias.values.data == nullptr) sums.at[0] = 0;
       const Floats<N> x = inputs[r].normalized();
       const Floats<N> d_out = unpack(inputs[r].d_out);
       Floats<N> d_in = unpack(d_sums[r]);
@@ -251,11 +242,10 @@ void add_norm_backward(const Queue& queue, const AddNormBackwardArgs& args) {
     const std::int64_t resident = queue.multiprocessors * (kWidestBlock / grid.threads);
     grid.blocks = std::min(ceil_div(args.sum.rows, kRowsAtOnce), ceil_div(resident, grid.layers));
 
-    Matrix partials = Matrix::dense(nullptr, DType::kFloat32, grid.blocks, 2 * cols);
-    partials.data = queue.scratch(partials.bytes());
+    const Matrix partials = scratch_matrix(queue, grid.blocks, 2 * cols);
     launch(queue, add_norm_backward_kernel<T, N>, grid, {args, partials});
     sum_few_rows(queue, partials.slice_cols(0, cols), args.d_gain);
-    sum_few_rows(queue, partials.slice_cols(cols, cols), args.d_bias);
+    if (args.d_bias.values) sum_few_rows(queue, partials.slice_cols(cols, cols), args.d_bias);
   };
   with_access({args.sum, args.d_out, args.d_sum, args.gain, args.d_residual, args.d_update}, run);
 }

@@ -94,6 +94,12 @@ __device__ __forceinline__ void operator+=(Floats<N>& sums, const Floats<N>& val
   for (int i = 0; i < N; ++i) sums.at[i] += values.at[i];
 }
 
+template <int N>
+__device__ __forceinline__ void operator*=(Floats<N>& values, float factor) {
+  TROUPE_UNROLL
+  for (float& value : values.at) value *= factor;
+}
+
 template <class T>
 __device__ __forceinline__ T* element(const Matrix& matrix, std::int64_t row, std::int64_t col) {
   return static_cast<T*>(matrix.data) + row * matrix.stride + col;

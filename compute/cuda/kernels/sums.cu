@@ -2,8 +2,7 @@
 // their order changes from run to run.
 #include <algorithm>
 
-#include "compute/cuda/kernels/launch.cuh"
-#include "compute/cuda/kernels/packs.cuh"
+#include "compute/cuda/kernels/cells.cuh"
 
 namespace troupe::compute::cuda {
 namespace {
@@ -115,9 +114,7 @@ void sum_rows(const Queue& queue, const Matrix& in, const GradientSum& out) {
   const std::int64_t rows_per_sum = round_up(ceil_div(in.rows, runs), kSumPacks * kRowLanes);
   if (rows_per_sum >= in.rows) return sum_few_rows(queue, in, out);
 
-  Matrix partials =
-      Matrix::dense(nullptr, DType::kFloat32, ceil_div(in.rows, rows_per_sum), in.cols);
-  partials.data = queue.scratch(partials.bytes());
+  const Matrix partials = scratch_matrix(queue, ceil_div(in.rows, rows_per_sum), in.cols);
   sum_runs_of_rows(queue, {in, {partials, false}, rows_per_sum});
   sum_few_rows(queue, partials, out);
 }

@@ -6,6 +6,7 @@
 
 #include "compute/device_gpu.h"
 #include "compute/parallel/solo_communicator.h"
+#include "compute/parallel/together.h"
 #include "core/error.h"
 #include "tests/compute/cuda/emulation/controls.h"
 

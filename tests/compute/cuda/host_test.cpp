@@ -1,6 +1,7 @@
 // The back end's host code, as the libraries' doubles see it.
 #include <latch>
 
+#include "compute/network.h"
 #include "tests/compute/cuda/emulated_test.h"
 #include "tests/compute/cuda/scenarios.h"
 #include "tests/compute/golden.h"
@@ -53,6 +54,89 @@ TEST_F(CudaHost, FreeingMemoryDropsTheRecordings) {
   }
 }
 
+TEST_F(CudaHost, ManyKeysNeitherPileUpGraphsNorPushOutOneInUse) {
+  const auto gpu = open();
+  const DeviceMemory memory = gpu->allocate(4);
+  const auto is_replayed = [&](std::int64_t key) {
+    bool called = false;
+    gpu->run_repeatable(std::array{key}, [&] {
+      called = true;
+      gpu->zero(memory.get(), 4);
+    });
+    return !called;
+  };
+  const int before = emulation::live_objects();
+  for (std::int64_t key = 100; key < 1100; ++key) is_replayed(key);
+  EXPECT_EQ(observations().graph_launches, 0);
+  for (std::int64_t key = 100; key < 1100; ++key) {
+    EXPECT_EQ(is_replayed(0), key > 101);
+    is_replayed(key);
+  }
+  gpu->download({}, memory.get());
+  EXPECT_LT(emulation::live_objects(), before + 150);
+  // A key that comes late takes the place of one that is no longer used.
+  for (int call = 0; call < 2100; ++call) is_replayed(1);
+  EXPECT_TRUE(is_replayed(1));
+}
+
+TEST_F(CudaHost, StepsOfChangingShapeHaveTheSameBitsReplayedAsRunPlainly) {
+  const auto final_state = [&](bool plainly) {
+    const auto gpu = open();
+    Learner learner(*gpu, golden().options);
+    learner.initialize();
+    for (const std::int64_t sequences : {1, 1, 2, 1, 3, 2, 1, 3, 2}) {
+      if (plainly) gpu->allocate(1);  // Freeing it drops the recordings.
+      learner.accumulate(golden_batch(sequences, {0, sequences}), {.step = 1});
+      learner.update(1e-2);
+      learner.finish_step();
+      // The arena grows by a piece.
+      learner.network().arena.reserve(1024);
+    }
+    Tensors state;
+    read_pieces(*gpu, learner.state(), state);
+    return state;
+  };
+  const Tensors plain = final_state(true);
+  EXPECT_EQ(observations().graph_launches, 0);
+  EXPECT_EQ(final_state(false), plain);
+  EXPECT_EQ(observations().graph_launches, 8 + 6);
+}
+
+TEST_F(CudaHost, ALoneSegmentOfAnOddLengthCostsNoCudnnPlan) {
+  if (!TROUPE_HAS_CUDNN) GTEST_SKIP() << "this build has no cuDNN";
+  ProbeSizes sizes{.sequences = 1, .length = 129, .heads = 1, .key_heads = 1, .head_size = 8};
+  EXPECT_TRUE(agrees_with_the_cpu(*open(), sizes, "attention, causal"));
+  EXPECT_EQ(observations().sdpa_runs, 0);
+  sizes.length = 128;
+  EXPECT_TRUE(agrees_with_the_cpu(*open(), sizes, "attention, causal"));
+  EXPECT_EQ(observations().sdpa_runs, 4);
+}
+
+TEST_F(CudaHost, CountsTheMemoryThatItHolds) {
+  const auto gpu = open();
+  const auto held = [&] { return gpu->memory_use().value_or(DeviceMemoryUse{}).held; };
+  const std::int64_t before = held();
+  DeviceMemory memory = gpu->allocate(1000);
+  EXPECT_EQ(held(), before + 1000);
+  memory.reset();
+  EXPECT_EQ(held(), before);
+}
+
+TEST_F(CudaHost, ThreeRanksGatherWeightsAheadOverNccl) {
+  for (const Sharding sharding : {Sharding::kOptimizer, Sharding::kFull}) {
+    LearnerOptions options = golden().options;
+    options.sharding = sharding;
+    run_on_ranks(3, [&](Communicator& communicator) {
+      const auto gpu = open(communicator);
+      Learner learner(*gpu, options);
+      write_state(*gpu, learner, golden().weights, 0);
+      EXPECT_THAT(train(*gpu, learner, {1, 5}).losses,
+                  ::testing::Pointwise(::testing::DoubleNear(1e-4),
+                                       std::span(golden().trace.losses).first(4)));
+    });
+  }
+}
+
 TEST_F(CudaHost, WorkThatCannotBeRecordedIsRefusedAndTheDeviceLivesOn) {
   const auto gpu = open();
   const DeviceMemory memory = gpu->allocate(4);
@@ -78,13 +162,13 @@ TEST_F(CudaHost, OwnBackwardFollowsCudnnsForwardAndSaysSoOnce) {
 TEST_F(CudaHost, SaysWhyAGpuCannotBeUsed) {
   const auto attempt = [&] { open(); };
   controls().major_capability = 7;
-  EXPECT_THAT(attempt, fails_with<InputError>("has compute capability 7.0, and troupe needs 8.0"));
+  EXPECT_THAT(attempt, fails_with<JobError>("has compute capability 7.0, and troupe needs 8.0"));
   controls().gpus = 0;
-  EXPECT_THAT(attempt, fails_with<DeviceError>("no CUDA-capable device"));
+  EXPECT_THAT(attempt, fails_with<JobError>("no CUDA-capable device"));
   controls().driver_version = 11040;
-  EXPECT_THAT(attempt, fails_with<DeviceError>("driver is for CUDA 11.4"));
+  EXPECT_THAT(attempt, fails_with<JobError>("driver is for CUDA 11.4"));
   controls().driver_version = 0;
-  EXPECT_THAT(attempt, fails_with<DeviceError>("is not installed"));
+  EXPECT_THAT(attempt, fails_with<JobError>("is not installed"));
 }
 
 TEST_F(CudaHost, RunningOutOfMemoryNamesTheSettingToLower) {
@@ -103,7 +187,7 @@ TEST_F(CudaHost, RanksPickTheirGpusByLocalRank) {
 TEST_F(CudaHost, SharingAGpuIsRefusedOnEveryRankUnlessAskedFor) {
   controls().gpus = 2;
   run_on_ranks(3, [](Communicator& communicator) {
-    EXPECT_THAT([&] { open(communicator); }, fails_with<InputError>("2 ranks would share GPU 0"));
+    EXPECT_THAT([&] { open(communicator); }, fails_with<JobError>("2 ranks would share GPU 0"));
 
     const auto gpu = open(communicator, {.share_gpu = true, .check_gpu = false});
     Learner learner(*gpu, golden().options);

@@ -32,13 +32,13 @@ TEST_F(PlantedFault, DroppingAnyBarrierOfAnyKernelIsCaught) {
   const ProbeSizes sizes{
       .sequences = 1, .length = 70, .heads = 1, .key_heads = 1, .head_size = 35, .vocab = 2000};
   std::map<std::string, std::string> probe_by_barrier;
-  for (const char* probe : {"linear", "cross-entropy", "norm", "attention, causal"}) {
+  for (const char* probe : {"linear", "cross-entropy", "norm", "head norm", "attention, causal"}) {
     ASSERT_TRUE(agrees_with_the_cpu(*open(), sizes, probe));
     for (const std::string& barrier : observations().barriers) {
       probe_by_barrier.try_emplace(barrier, probe);
     }
   }
-  EXPECT_EQ(probe_by_barrier.size(), 7);
+  EXPECT_EQ(probe_by_barrier.size(), 8);
   for (const auto& planted : probe_by_barrier) {
     EXPECT_TRUE(fails_in_some_order([&] {
       controls().dropped_barrier = planted.first;
@@ -55,7 +55,7 @@ TEST_F(PlantedFault, DroppingAnyWaitBetweenStreamsIsCaught) {
     run_on_ranks(2, [&](Communicator& communicator) {
       try {
         open(communicator);
-      } catch (const DeviceError& error) {
+      } catch (const JobError& error) {
         EXPECT_THAT(error.what(), ::testing::HasSubstr("wrong sum"));
         opened = false;
       }
@@ -78,9 +78,9 @@ TEST_F(PlantedFault, AGpuThatSwapsAnOperandIsRefusedByHostAndNumberOnEveryRank) 
   controls().gpu_with_swapped_operands = 1;
   run_on_ranks(2, [](Communicator& communicator) {
     EXPECT_THAT([&] { open(communicator, {}); },
-                fails_with<DeviceError>("rank 1 on " + host_name() +
-                                        ": Emulated GPU (GPU 1) disagrees with the CPU and is "
-                                        "refused: linear in float32"));
+                fails_with<JobError>("rank 1 on " + host_name() + ": Emulated GPU (GPU 1) on " +
+                                     host_name() +
+                                     " disagrees with the CPU and is refused: linear in float32"));
   });
 }
 
@@ -88,7 +88,7 @@ TEST_F(PlantedFault, ALinkThatLosesARanksTermIsRefused) {
   if (!TROUPE_HAS_NCCL) GTEST_SKIP() << "this build has no NCCL";
   controls().nccl_drops_a_rank = true;
   run_on_ranks(2, [](Communicator& communicator) {
-    EXPECT_THAT([&] { open(communicator); }, fails_with<DeviceError>("wrong sum"));
+    EXPECT_THAT([&] { open(communicator); }, fails_with<JobError>("wrong sum"));
   });
 }
 
