@@ -173,6 +173,14 @@ TEST_P(AttentionTest, OtherKeyLengthsAndQueriesThatSeeNoKey) {
   }
 }
 
+TEST_P(AttentionTest, AFewQueriesOfManyKeysAsInGeneration) {
+  check({.query_lengths = {1}, .key_lengths = {37}, .heads = 4, .head_size = 64, .scale = 0.2F});
+  check({.query_lengths = {1, 0, 1}, .key_lengths = {19, 30, 2}, .heads = 10, .head_size = 35});
+  for (const bool causal : {false, true}) {
+    check({.query_lengths = {3, 2, 1}, .key_lengths = {18, 1, 0}, .causal = causal, .bias = true});
+  }
+}
+
 TEST_P(AttentionTest, BiasWithItsGradient) {
   check({.query_lengths = {35, 12, 20}, .key_lengths = {9, 67, 30}, .causal = false, .bias = true});
   check({.query_lengths = {17, 17}, .heads = 4, .bias = true, .scale = 1});
