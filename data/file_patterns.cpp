@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/suggest.h"
+#include "data/text/shard_folder.h"
 
 namespace troupe::data {
 namespace {
@@ -31,11 +32,39 @@ void add_matches(FileSystem& fs, const Path& folder, const Path& part, std::vect
   }
 }
 
+/// Whether `link` leads to a folder that the way to it has passed through.
+bool leads_back(const Path& link) {
+  std::error_code ignored;
+  for (Path above = absolute(link); above.has_relative_path();) {
+    above = above.parent_path();
+    if (equivalent(above, link, ignored)) return true;
+  }
+  return false;
+}
+
+void add_folder(FileSystem& fs, const Path& folder, Split split, std::vector<Path>& files) {
+  if (is_shard_folder(fs, folder)) {
+    const FinishedShards shards = require_finished(fs, folder);
+    // A folder with nothing held out may as well have been made for evaluation.
+    const bool held_out = split == Split::kEval && !shards.eval.files.empty();
+    std::ranges::copy((held_out ? shards.eval : shards.train).files, std::back_inserter(files));
+    return;
+  }
+  for (const std::string& name : fs.list(folder)) {
+    const auto status = name.starts_with('.') ? std::nullopt : fs.status(folder / name);
+    if (!status) continue;
+    if (status->kind != FileKind::kDirectory) {
+      if (status->kind != FileKind::kFile || status->size > 0) files.push_back(folder / name);
+    } else if (!status->is_link || !leads_back(folder / name)) {
+      add_folder(fs, folder / name, split, files);
+    }
+  }
+}
+
 [[noreturn]] void refuse(FileSystem& fs, const Path& pattern) {
   const std::string& text = pattern.native();
   if (is_directory(fs, pattern)) {
-    throw InputError(fmt::format("{:?} is a folder; name its files with a pattern such as {:?}",
-                                 text, (pattern / "*.txt").native()));
+    throw InputError(fmt::format("the folder {:?} has no files but hidden or empty ones", text));
   }
   if (has_wildcards(text)) throw InputError(fmt::format("no file matches {:?}", text));
   const Path folder = pattern.parent_path();
@@ -47,7 +76,8 @@ void add_matches(FileSystem& fs, const Path& folder, const Path& part, std::vect
 
 }  // namespace
 
-std::vector<Path> find_files(FileSystem& fs, const std::vector<std::string>& patterns) {
+std::vector<Path> find_files(FileSystem& fs, const std::vector<std::string>& patterns,
+                             Split split) {
   std::vector<Path> files;
   for (const Path pattern : patterns) {
     std::vector<Path> matches{Path()};
@@ -56,10 +86,14 @@ std::vector<Path> find_files(FileSystem& fs, const std::vector<std::string>& pat
       for (const Path& folder : matches) add_matches(fs, folder, part, deeper);
       matches = std::move(deeper);
     }
-    std::erase_if(matches,
-                  [&](const Path& path) { return path.empty() || is_directory(fs, path); });
-    if (matches.empty()) refuse(fs, pattern);
-    files.insert(files.end(), matches.begin(), matches.end());
+    std::erase(matches, Path());
+    const std::size_t before = files.size();
+    std::ranges::copy_if(matches, std::back_inserter(files),
+                         [&](const Path& path) { return !is_directory(fs, path); });
+    if (files.size() == before) {
+      for (const Path& folder : matches) add_folder(fs, folder, split, files);
+    }
+    if (files.size() == before) refuse(fs, pattern);
   }
   return files;
 }

@@ -8,6 +8,9 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "data/text/file_format.h"
+#include "data/text/input_file.h"
+#include "data/text/tokenizer.h"
 
 namespace troupe::data {
 namespace {
@@ -17,23 +20,40 @@ static_assert(std::endian::native == std::endian::little, "shards are read in pl
 struct ShardKind {
   std::uint32_t magic;
   std::uint32_t version;
-  TokenFormat format;
+  std::int64_t token_bytes;
+  /// What such a shard holds unless its header says otherwise.
+  std::string_view name;
+  std::int64_t vocab;
+  /// The ids of `kSample`, which tell that vocabulary from others of its size.
+  std::array<std::int32_t, 2> sample;
+
+  [[nodiscard]] TokenFormat format() const { return {std::string(name), token_bytes, vocab}; }
 };
 
-constexpr TokenFormat kText{"plain text", 1, 256};
-constexpr std::array kShardKinds = {ShardKind{20240520, 1, {"a GPT-2 token shard", 2, 50257}},
-                                    ShardKind{20240801, 7, {"a Llama 3 token shard", 4, 128256}}};
-/// A shard's header is 256 words: the magic number, the version, the token count and zeros.
-constexpr std::int64_t kHeaderBytes = 1024;
+constexpr std::string_view kSample = "Hello world";
+/// The last two are llm.c's.
+constexpr std::array kShardKinds = {
+    ShardKind{20270102, 1, 1, "plain text", 256, {}},
+    ShardKind{20240520, 1, 2, "a GPT-2 token shard", 50257, {15496, 995}},
+    ShardKind{20240801, 7, 4, "a Llama 3 token shard", 128256, {9906, 1917}}};
 
-/// Training on the bytes of such files would run, and learn nothing of their contents.
-constexpr std::array<std::string_view, 10> kUnreadExtensions = {
-    ".arrow", ".bz2", ".gz", ".npy", ".npz", ".parquet", ".pt", ".xz", ".zip", ".zst"};
+/// The start of a header. The rest is zeros, and so is all after `count` in llm.c's own shards.
+struct Header {
+  static constexpr std::array<char, 4> kHasTokenizer = {'t', 'o', 'k', '1'};
+
+  std::uint32_t magic = 0;
+  std::uint32_t version = 0;
+  std::uint32_t count = 0;
+  std::array<char, 4> mark{};
+  /// 0 for the vocabulary that the magic number implies.
+  std::uint32_t vocab = 0;
+  std::array<char, 16> fingerprint{};
+};
 
 template <class Word>
 Word word_at(std::span<const std::byte> bytes, std::size_t index) {
-  Word word = 0;
-  std::memcpy(&word, bytes.data() + index * sizeof(Word), sizeof(Word));
+  Word word{};
+  std::memcpy(static_cast<void*>(&word), bytes.data() + index * sizeof(Word), sizeof(Word));
   return word;
 }
 
@@ -60,47 +80,86 @@ const ShardKind* shard_kind_of(std::span<const std::byte> bytes) {
   return kind == kShardKinds.end() ? nullptr : kind;
 }
 
-void check_shard(const Path& path, const ShardKind& kind, std::span<const std::byte> bytes) {
-  if (std::ssize(bytes) < kHeaderBytes) refuse(path, "is cut short within its header");
-  if (const auto version = word_at<std::uint32_t>(bytes, 1); version != kind.version) {
-    refuse(path, fmt::format("is {} of version {}; only version {} is known", kind.format.name,
-                             version, kind.version));
-  }
-  const std::int64_t count = word_at<std::uint32_t>(bytes, 2);
-  const std::int64_t expected = kHeaderBytes + count * kind.format.token_bytes;
-  if (std::ssize(bytes) != expected) {
-    refuse(path, fmt::format("is {}: its header's {} tokens make {} bytes, and it has {}",
-                             std::ssize(bytes) < expected ? "cut short" : "too long", count,
-                             expected, bytes.size()));
-  }
-  if (count == 0) refuse(path, "is empty");
+const ShardKind& shard_kind_for(const Tokenizer& tokenizer) {
+  return kShardKinds.at(tokenizer.is_bytes() ? 0 : tokenizer.vocab() <= 1 << 16 ? 1 : 2);
 }
 
-void check_text(const Path& path) {
-  const std::string extension = path.extension();
-  if (extension == ".bin") {
-    refuse(path, "lacks the header of an llm.c token shard; if it is text, end its name in .txt");
+TokenFormat own_format(const ShardKind& kind, std::string_view fingerprint, std::int64_t vocab) {
+  return {fmt::format("text in the tokens of tokenizer {}", fingerprint), kind.token_bytes, vocab};
+}
+
+Header read_header(const Path& path, const ShardKind& kind, std::span<const std::byte> bytes) {
+  if (std::ssize(bytes) < kShardHeaderBytes) refuse(path, "is cut short within its header");
+  const auto header = word_at<Header>(bytes, 0);
+  if (header.version != kind.version) {
+    refuse(path, fmt::format("is {} of version {}; only version {} is known", kind.name,
+                             header.version, kind.version));
   }
-  if (std::ranges::find(kUnreadExtensions, extension) != kUnreadExtensions.end()) {
-    refuse(path, "is neither plain text nor an llm.c token shard; unpack or convert it first");
+  const std::int64_t expected = kShardHeaderBytes + header.count * kind.token_bytes;
+  if (std::ssize(bytes) != expected) {
+    refuse(path, fmt::format("is {}: its header's {} tokens make {} bytes, and it has {}",
+                             std::ssize(bytes) < expected ? "cut short" : "too long", header.count,
+                             expected, bytes.size()));
   }
+  if (header.count == 0) refuse(path, "is empty");
+  return header;
 }
 
 }  // namespace
 
-TokenFile::TokenFile(FileSystem& fs, Path path) : path_(std::move(path)), format_(kText) {
-  const auto status = fs.status(path_);
-  if (!status || status->kind != FileKind::kFile) refuse(path_, "is not a regular file");
-  if (status->size == 0) refuse(path_, "is empty");
+TokenFormat token_format(const Tokenizer& tokenizer) {
+  const ShardKind& kind = shard_kind_for(tokenizer);
+  const bool is_usual = tokenizer.is_bytes() || (tokenizer.vocab() == kind.vocab &&
+                                                 std::ranges::equal(tokenizer.encode(kSample), kind.sample));
+  return is_usual ? kind.format() : own_format(kind, tokenizer.fingerprint(), tokenizer.vocab());
+}
+
+std::string shard_header(const Tokenizer& tokenizer, std::int64_t stored_bytes) {
+  const ShardKind& kind = shard_kind_for(tokenizer);
+  const std::int64_t count = stored_bytes / kind.token_bytes;
+  if (count > INT32_MAX) {
+    throw InputError(fmt::format("{} tokens are too many for one shard; split the text", count));
+  }
+  Header header{kind.magic, kind.version, static_cast<std::uint32_t>(count), Header::kHasTokenizer};
+  if (token_format(tokenizer) != kind.format()) header.vocab = tokenizer.vocab();
+  tokenizer.fingerprint().copy(header.fingerprint.data(), header.fingerprint.size());
+  std::string bytes(kShardHeaderBytes, '\0');
+  std::memcpy(bytes.data(), &header, sizeof(header));
+  return bytes;
+}
+
+bool starts_like_shard(std::string_view start) {
+  return shard_kind_of(std::as_bytes(std::span(start))) != nullptr;
+}
+
+TokenFile::TokenFile(FileSystem& fs, Path path)
+    : path_(std::move(path)), format_(kShardKinds.front().format()) {
+  const bool is_shard = format_of(fs, path_) == FileFormat::kTokenShard;
+  if (fs.status(path_).value_or(FileStatus()).size == 0) refuse(path_, "is empty");
+  if (!is_shard && packing_of(fs, path_) != Packing::kNone) {
+    refuse(path_, "is neither plain text nor an llm.c token shard; unpack or convert it first");
+  }
   mapping_ = fs.map(path_);
   stored_ = mapping_->bytes();
-  if (const ShardKind* kind = shard_kind_of(stored_)) {
-    check_shard(path_, *kind, stored_);
-    format_ = kind->format;
-    stored_ = stored_.subspan(kHeaderBytes);
-  } else {
-    check_text(path_);
+  const ShardKind* kind = shard_kind_of(stored_);
+  if (kind == nullptr) return;
+  const Header header = read_header(path_, *kind, stored_);
+  stored_ = stored_.subspan(kShardHeaderBytes);
+  format_ = kind->format();
+  if (header.mark != Header::kHasTokenizer) return;
+  std::ranges::copy_if(header.fingerprint, std::back_inserter(made_with_),
+                       [](char c) { return c >= '0' && c <= 'z'; });
+  if (header.vocab != 0) format_ = own_format(*kind, made_with_, header.vocab);
+}
+
+void TokenFile::check_made_with(const Tokenizer& tokenizer) const {
+  if (made_with_.empty() ? format_ == token_format(tokenizer) : made_with_ == tokenizer.fingerprint()) {
+    return;
   }
+  refuse(path_, fmt::format("was made with another tokenizer ({}) than {:?} ({}); tokenize the text "
+                            "again with that one",
+                            made_with_.empty() ? "it is " + format_.name : made_with_,
+                            tokenizer.name(), tokenizer.fingerprint()));
 }
 
 std::span<const std::byte> TokenFile::stored(Range range) const {

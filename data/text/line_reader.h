@@ -20,6 +20,7 @@ struct Line {
 
 /// Streams the lines of a file, which may be packed with gzip or Zstandard. Lines end in LF, CRLF,
 /// CR or the end of the file. A byte-order mark and lines of only spaces and tabs are left out.
+/// From a pipe or a terminal, each line is returned as soon as its end arrives.
 class LineReader {
  public:
   static constexpr std::int64_t kMaxLineBytes = 64 << 20;
@@ -33,7 +34,9 @@ class LineReader {
 
  private:
   std::unique_ptr<TextReader> reader_;
+  std::int64_t offset_ = 0;
   std::int64_t number_ = 0;
+  bool after_return_ = false;
 };
 
 /// Throws InputError that reads: "chats.jsonl", line 12: `fault`.

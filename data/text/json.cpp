@@ -1,0 +1,117 @@
+#include "data/text/json.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+
+namespace troupe::data {
+namespace {
+
+using Kind = Json::Kind;
+
+/// Far beyond any vocabulary, and small enough to index tables by.
+constexpr double kMaxId = 1 << 22;
+
+/// Takes nlohmann's SAX events.
+class TreeBuilder {
+ public:
+  explicit TreeBuilder(bool one_line) : one_line_(one_line) {}
+  Json result() { return std::move(open_.front().items.front()); }
+
+  bool null() { return add({}); }
+  bool boolean(bool value) { return add({.kind = value ? Kind::kTrue : Kind::kFalse}); }
+  bool number_integer(std::int64_t value) { return number_float(static_cast<double>(value), {}); }
+  bool number_unsigned(std::uint64_t value) { return number_float(static_cast<double>(value), {}); }
+  bool number_float(double value, const std::string& text) {
+    return add({.kind = Kind::kNumber, .text = text, .number = value});
+  }
+  bool string(std::string& text) { return add({.kind = Kind::kString, .text = text}); }
+  static bool binary(nlohmann::json::binary_t& /*bytes*/) { return false; }
+  bool key(std::string& name) {
+    key_ = name;
+    return true;
+  }
+  bool start_object(std::size_t /*size*/) { return start(Kind::kObject); }
+  bool start_array(std::size_t /*size*/) { return start(Kind::kList); }
+  bool end_object() { return end_array(); }
+  bool end_array() {
+    Json done = std::move(open_.back());
+    open_.pop_back();
+    open_.back().items.push_back(std::move(done));
+    return true;
+  }
+
+  [[noreturn]] bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                                const std::exception& error) const {
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find("] ") + 2);
+    // What follows quotes the input, which may be long or unprintable.
+    reason = reason.substr(0, reason.find("; last read")).substr(0, 200);
+    const std::size_t place = reason.find(one_line_ ? "column " : "line ");
+    if (place == std::string_view::npos) throw InputError(fmt::format("not JSON: {}", reason));
+    throw InputError(fmt::format("not JSON at {}", reason.substr(place)));
+  }
+
+ private:
+  bool add(Json value) {
+    value.key = std::exchange(key_, {});
+    open_.back().items.push_back(std::move(value));
+    return true;
+  }
+
+  bool start(Kind kind) {
+    if (open_.size() > Json::kMaxDepth) {
+      throw InputError(fmt::format("the JSON is nested more than {} deep", Json::kMaxDepth));
+    }
+    open_.push_back({.kind = kind, .key = std::exchange(key_, {})});
+    return true;
+  }
+
+  bool one_line_;
+  std::vector<Json> open_{1};
+  std::string key_;
+};
+
+[[noreturn]] void refuse(const Json& value, std::string_view expected) {
+  if (value.key.empty()) throw InputError(fmt::format("{} is missing", expected));
+  throw InputError(fmt::format("{:?} must be {}", value.key, expected));
+}
+
+}  // namespace
+
+Json Json::parse(std::string_view text) {
+  // nlohmann would take it for the end of the text.
+  if (text.find('\0') != std::string_view::npos) throw InputError("not JSON: it has a zero byte");
+  TreeBuilder builder(text.find('\n') == std::string_view::npos);
+  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
+  return builder.result();
+}
+
+const Json& Json::operator[](std::string_view name) const {
+  static const Json null;
+  const auto found = std::ranges::find(items, name, &Json::key);
+  return found == items.end() ? null : *found;
+}
+
+const std::string& Json::string() const {
+  if (!is_string()) refuse(*this, "a string");
+  return text;
+}
+
+bool Json::flag(bool absent) const {
+  if (is_null()) return absent;
+  if (kind != Kind::kTrue && kind != Kind::kFalse) refuse(*this, "true or false");
+  return kind == Kind::kTrue;
+}
+
+std::int32_t Json::id() const {
+  if (kind != Kind::kNumber || number < 0 || number >= kMaxId || number != std::floor(number)) {
+    refuse(*this, fmt::format("a token id below {}", kMaxId));
+  }
+  return static_cast<std::int32_t>(number);
+}
+
+}  // namespace troupe::data

@@ -1,0 +1,41 @@
+// A read-only JSON tree. Objects keep their order in flat lists, so that a vocabulary of some
+// hundred thousand keys loads quickly; looking a key up takes a pass over them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe::data {
+
+struct Json {
+  enum class Kind : std::uint8_t { kNull, kFalse, kTrue, kNumber, kString, kList, kObject };
+  static constexpr std::size_t kMaxDepth = 64;
+
+  Kind kind = Kind::kNull;
+  /// Its name in the object that holds it.
+  std::string key;
+  /// A string's contents, or a fraction as it was written.
+  std::string text;
+  double number = 0;
+  std::vector<Json> items;
+
+  /// Throws InputError that says what is wrong and where.
+  static Json parse(std::string_view text);
+
+  /// Null if this is no object or has no such key.
+  const Json& operator[](std::string_view name) const;
+  [[nodiscard]] bool is_null() const { return kind == Kind::kNull; }
+  [[nodiscard]] bool is_string() const { return kind == Kind::kString; }
+
+  // These throw InputError, naming the key, for a value of another kind.
+
+  [[nodiscard]] const std::string& string() const;
+  /// `absent` stands for null.
+  [[nodiscard]] bool flag(bool absent = false) const;
+  /// A whole number that could be a token's id.
+  [[nodiscard]] std::int32_t id() const;
+};
+
+}  // namespace troupe::data

@@ -1,0 +1,70 @@
+// What a tokenizer's main file says, whichever kind of file it is.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/text/digest.h"
+#include "data/text/json.h"
+#include "data/text/normalizer.h"
+#include "data/text/word_model.h"
+#include "data/text/word_splitter.h"
+
+namespace troupe::data {
+
+/// A token that is matched whole before the text is split into words.
+struct AddedToken {
+  std::string text;
+  std::int32_t id = 0;
+  bool special = false;
+  /// It is looked for after the normalizer has run.
+  bool normalized = false;
+  /// It swallows the white space on that side.
+  bool strips_left = false;
+  bool strips_right = false;
+};
+
+struct TokenizerRules {
+  std::vector<AddedToken> added;
+  std::vector<NormalizerStep> normalizer;
+  WordSplitter splitter;
+  /// The model sees each byte of a word as its character in `byte_alphabet`.
+  bool byte_level = false;
+  std::unique_ptr<WordModel> model;
+  /// The model joins no two characters, or at least nothing to a newline.
+  bool joins_nothing = false;
+  bool keeps_newlines_apart = false;
+  std::vector<std::int32_t> prefix;
+  std::vector<std::int32_t> suffix;
+
+  /// By id, added ones included, as the file spells them.
+  std::vector<std::string> tokens;
+  /// When decoding, tokens such as <0x0A> stand for bytes.
+  bool byte_fallback = false;
+  /// When decoding, the first token loses its leading space.
+  bool strips_first_space = false;
+
+  /// Of whatever decides the ids and is hidden in `model`.
+  Digest model_digest;
+};
+
+/// The printable characters that byte-level vocabularies use for the 256 bytes.
+const std::array<char32_t, 256>& byte_alphabet();
+
+/// Whether a token holds a space mark after another character, and so reaches across words.
+bool has_inner_space_mark(std::string_view token);
+
+// Both throw InputError that names what is broken or not implemented.
+
+TokenizerRules read_tokenizer_json(std::string_view contents);
+/// `config` is tokenizer_config.json and `added` is added_tokens.json, or null.
+TokenizerRules read_sentencepiece(std::string_view contents, const Json& config, const Json& added);
+
+/// Reads the entry of an added token, apart from its id.
+AddedToken read_added_token(const Json& entry);
+
+}  // namespace troupe::data
