@@ -1,5 +1,7 @@
 #include "data/text/fragment_pipeline.h"
 
+#include <utility>
+
 namespace troupe::data {
 namespace {
 

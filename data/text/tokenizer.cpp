@@ -6,6 +6,7 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <charconv>
 #include <map>
+#include <utility>
 
 #include "core/error.h"
 #include "data/text/encoder.h"
