@@ -19,7 +19,7 @@ void append_nfc(std::string_view text, std::string& out) {
   utf8proc_uint8_t* bytes = nullptr;
   const auto size =
       utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &bytes,
-                   UTF8PROC_COMPOSE);
+                   static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
   const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(bytes, std::free);
   if (size < 0) throw std::bad_alloc();
   out.append(reinterpret_cast<const char*>(bytes), size);
