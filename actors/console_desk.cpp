@@ -57,7 +57,7 @@ void ConsoleDesk::observe(std::span<const diagnostics::StepRecord> records) {
     pace_.add(record.step_ms / 1000);
     progress_.step = record.step;
     progress_.loss = record.loss;
-    if (record.eval_loss) progress_.eval_loss = record.eval_loss;
+    if (record.score) progress_.score = record.score;
     progress_.step_seconds = pace_.step_seconds();
     progress_.tokens_per_s = static_cast<double>(record.tokens) / pace_.step_seconds();
     plot(record);
@@ -131,14 +131,14 @@ void ConsoleDesk::obeyed(const messages::Obeyed& obeyed) {
   if (order.kind == Kind::kPause || order.kind == Kind::kResume) {
     paused_ = order.kind == Kind::kPause;
   }
-  if (obeyed.eval_loss) progress_.eval_loss = obeyed.eval_loss;
+  if (obeyed.score) progress_.score = obeyed.score;
 
   const auto found = errands_.find(order.number);
   if (found == errands_.end()) return;
   Errand& errand = found->second;
   errand.is_obeyed = true;
   errand.answer.step = obeyed.step;
-  errand.answer.eval_loss = obeyed.eval_loss;
+  errand.answer.score = obeyed.score;
   errand.save = obeyed.save;
   if (!obeyed.problem.empty()) {
     fail(errand.answer, Outcome::kFailed, obeyed.problem);
@@ -156,6 +156,8 @@ void ConsoleDesk::record(std::int64_t number, const Order& order, std::int64_t s
   } else if (order.kind == Kind::kRate) {
     entry.values = {{"optimizer.lr", settings_.optimizer.lr},
                     {"optimizer.min_lr", settings_.optimizer.min_lr}};
+  } else if (order.kind == Kind::kDump) {
+    entry.text = order.text;
   } else {
     entry.remark = order.text;
   }

@@ -8,12 +8,15 @@
 #include <sstream>
 #include <utility>
 
+#include "checkpoint/names.h"
 #include "core/error.h"
 
 namespace troupe::actors {
 namespace {
 
 constexpr std::size_t kLargestRequest = 16 << 10;
+/// A status takes some 200 bytes for each rank.
+constexpr std::size_t kLargestReply = 64 << 20;
 constexpr LinkLimits kServerLimits{.backlog_bytes = std::size_t{1} << 20U,
                                    .handshake_time = std::chrono::seconds(3),
                                    .peers = 256};
@@ -35,7 +38,8 @@ ConsoleAddress ConsoleAddress::from_text(const std::string& text) {
   std::size_t size = 0;
   if (OPENSSL_hexstr2buf_ex(key.data(), key.size(), &size, digits.c_str(), '\0') != 1 ||
       size != key.size() || address.hosts.empty()) {
-    throw DamageError(fmt::format("{} does not hold a key and an address", kConsoleFile));
+    throw DamageError(
+        fmt::format("{} does not hold a key and an address", checkpoint::kConsoleFile));
   }
   return address;
 }
@@ -79,7 +83,7 @@ ConsoleClient::ConsoleClient(const ConsoleAddress& address)
     : link_(address.key,
             {.frame = [this](PeerId /*peer*/, const std::string& frame) { note(frame_, frame); },
              .closed = [this](PeerId /*peer*/, const std::string& why) { note(closing_, why); }},
-            {.handshake_time = kPatience}),
+            {.frame_bytes = kLargestReply, .handshake_time = kPatience}),
       job_(link_.connect(address.hosts, address.port)) {}
 
 messages::ConsoleReply ConsoleClient::ask(const messages::ConsoleRequest& request,

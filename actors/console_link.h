@@ -17,9 +17,7 @@
 
 namespace troupe::actors {
 
-/// In the run's folder while a job is there. Only the owner can read it.
-inline constexpr const char* kConsoleFile = "console.key";
-
+/// What checkpoint::kConsoleFile holds.
 struct ConsoleAddress {
   LinkKey key;
   std::uint16_t port = 0;

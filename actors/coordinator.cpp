@@ -29,7 +29,8 @@ class Coordinator final : public messages::CoordinatorActor::base {
       : messages::CoordinatorActor::base(config),
         setup_(std::move(setup)),
         timeout_(setup_.settings.parallel.timeout_s),
-        saves_(setup_.folder.job(), static_cast<int>(setup_.rank_names.size())),
+        latest_(setup_.hosts.size()),
+        saves_(setup_.folder.job(), static_cast<int>(setup_.hosts.size())),
         saved_step_(setup_.saved_step) {}
 
   behavior_type make_behavior() override {
@@ -38,7 +39,6 @@ class Coordinator final : public messages::CoordinatorActor::base {
         [this](const messages::FromPeer& from) {
           std::visit([&](const auto& message) { receive(from.peer, message); }, from.message);
         },
-        [this](const messages::Disconnected& lost) { lose(lost); },
         [this](const messages::FromConsole& from) {
           std::visit([&](const auto& request) { serve(from.peer, request); }, from.request);
         },
@@ -61,41 +61,20 @@ class Coordinator final : public messages::CoordinatorActor::base {
   }
 
  private:
-  struct Rank {
-    messages::Heartbeat latest;
-    Vigil vigil;
-  };
-
-  // ---- Watching the ranks
+  // ---- Following the ranks
 
   void receive(PeerId peer, const messages::Heartbeat& beat) {
-    if (beat.rank < 0 || beat.rank >= std::ssize(setup_.rank_names)) return;
-    const auto [place, is_new] = ranks_.try_emplace(peer, Rank{beat, Vigil(timeout_)});
-    Rank& rank = place->second;
-    if (beat.save_progress > rank.latest.save_progress) save_vigil_.saw_life();
-    rank.latest = beat;
-    rank.vigil.saw_life();
-    if (is_new) decide();
-  }
-
-  void lose(const messages::Disconnected& lost) {
-    const auto found = ranks_.find(lost.peer);
-    if (dismissed_ || found == ranks_.end()) return;
-    abandon_job(fmt::format("lost {}: {}", describe(found->second), lost.reason));
+    if (beat.rank < 0 || beat.rank >= std::ssize(latest_)) return;
+    if (beat.save_progress > latest_[beat.rank].save_progress) save_vigil_.saw_life();
+    latest_[beat.rank] = beat;
+    if (ranks_.try_emplace(peer, beat.rank).second) decide();
   }
 
   void beat() {
     if (dismissed_) return;
     if (setup_.folder.replaced()) {
-      abandon_job(fmt::format("another job has taken over {}", setup_.settings.run.dir));
+      abandon_job({fmt::format("another job has taken over {}", setup_.settings.run.dir)});
     }
-    for (auto& [peer, rank] : ranks_) {
-      if (rank.vigil.overdue_after_beat()) {
-        abandon_job(fmt::format("{} has been silent for {} s (parallel.timeout_s)", describe(rank),
-                                timeout_.count()));
-      }
-    }
-    broadcast(messages::Pulse{});
     look_for_left_orders();
     if (saves_.in_flight() && save_vigil_.overdue_after_beat()) {
       fail_save(fmt::format("it made no progress for {} s (parallel.timeout_s)", timeout_.count()));
@@ -103,11 +82,6 @@ class Coordinator final : public messages::CoordinatorActor::base {
     decide();
     delayed_send(this, std::chrono::round<std::chrono::microseconds>(save_vigil_.interval()),
                  messages::Tick{});
-  }
-
-  [[nodiscard]] std::string describe(const Rank& rank) const {
-    return fmt::format("{} (last seen {} after step {})", setup_.rank_names[rank.latest.rank],
-                       messages::describe(rank.latest.phase), rank.latest.step);
   }
 
   void record(messages::StepReports reports) {
@@ -131,11 +105,11 @@ class Coordinator final : public messages::CoordinatorActor::base {
       status.saving_step = saves_.in_flight()->step;
       status.saving_seconds = Seconds(Clock::now() - save_began_).count();
     }
-    for (const std::string& name : setup_.rank_names) {
-      const auto rank = static_cast<std::int32_t>(status.ranks.size());
-      status.ranks.push_back({name.substr(name.rfind(' ') + 1), setup_.devices[rank], {rank}});
+    const std::vector<std::optional<double>> slow = slowdowns(latest_);
+    for (std::int32_t rank = 0; rank < std::ssize(latest_); ++rank) {
+      status.ranks.push_back({setup_.hosts[rank], setup_.devices[rank], latest_[rank], slow[rank]});
+      status.ranks.back().latest.rank = rank;  // Also before its first heartbeat.
     }
-    for (const auto& [peer, rank] : ranks_) status.ranks[rank.latest.rank].latest = rank.latest;
     setup_.consoles.reply(console, status);
   }
 
@@ -172,15 +146,16 @@ class Coordinator final : public messages::CoordinatorActor::base {
   // ---- Deciding
 
   void decide() {
-    if (dismissed_ || ranks_.size() < setup_.rank_names.size()) return;
+    if (dismissed_ || ranks_.size() < setup_.hosts.size()) return;
     if (saves_.start_next()) {
       save_began_ = Clock::now();
       save_vigil_.saw_life();
       broadcast(messages::WriteShard{*saves_.in_flight()});
     }
-    if (!ending_ && !leave_ordered_ && must_leave(time_budget())) {
+    if (!ending_ && !leave_ordered_ && setup_.deadline &&
+        must_leave(time_budget(*setup_.deadline))) {
       leave_ordered_ = true;
-      order(Order::Kind::kLeaveInTime);
+      order(Order::Kind::kLeaveInTime, setup_.deadline->name);
     }
     if (!saves_.idle() || save_ordered_) return;
     if (ending_) {
@@ -213,6 +188,7 @@ class Coordinator final : public messages::CoordinatorActor::base {
     if (code == ExitCode::kPreempted) text += ", and the same command resumes from it";
     const bool well = code == ExitCode::kSuccess || code == ExitCode::kPreempted;
     desk_.close(code, text);
+    send(setup_.janitor, messages::Farewell{code, text, ending_->is_early});
     announce(well ? Notice::Level::kInfo : Notice::Level::kError, std::move(text));
     dismissed_ = true;
     broadcast(messages::Dismissal{code});
@@ -222,9 +198,8 @@ class Coordinator final : public messages::CoordinatorActor::base {
     return {saved_step_, failures_in_a_row_, Clock::now() - last_save_ended_};
   }
 
-  [[nodiscard]] TimeBudget time_budget() const {
-    return {.limit = Seconds(setup_.settings.run.time_limit),
-            .elapsed = Clock::now() - setup_.launch_time,
+  [[nodiscard]] TimeBudget time_budget(const training::Deadline& deadline) const {
+    return {.left = deadline.time_left(),
             .step = step_time_,
             .save = longest_save_.value_or(guess_save_time(setup_.state_bytes_per_rank)),
             .next_look = save_vigil_.interval()};
@@ -251,7 +226,8 @@ class Coordinator final : public messages::CoordinatorActor::base {
   void receive(PeerId peer, const messages::ShardFailure& failure) {
     const auto found = ranks_.find(peer);
     if (failure.attempt != saves_.in_flight() || found == ranks_.end()) return;
-    fail_save(setup_.rank_names[found->second.latest.rank] + ": " + failure.problem);
+    fail_save(fmt::format("rank {} on {}: {}", found->second, setup_.hosts[found->second],
+                          failure.problem));
     decide();
   }
 
@@ -312,7 +288,9 @@ class Coordinator final : public messages::CoordinatorActor::base {
 
   CoordinatorSetup setup_;
   Seconds timeout_;
-  std::map<PeerId, Rank> ranks_;
+  std::map<PeerId, int> ranks_;
+  /// By rank.
+  std::vector<messages::Heartbeat> latest_;
   Seconds step_time_{};
   Seconds last_step_time_ = Seconds::max();
 

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "actors/abandon_job.h"
-#include "actors/console_link.h"
 #include "checkpoint/catalog.h"
 #include "checkpoint/names.h"
 #include "checkpoint/pins.h"
@@ -26,7 +25,7 @@ std::string problem_with(const std::function<void()>& work) {
     work();
     return {};
   } catch (const checkpoint::ReplacedError& error) {
-    abandon_job(error.what());
+    abandon_job({error.what()});
   } catch (const std::exception& error) {
     return error.what();
   }
@@ -65,6 +64,7 @@ class Janitor final : public messages::JanitorActor::base {
           problem_with([&] { read_left_orders(); });
           return std::exchange(left_, {});
         },
+        [this](const messages::Farewell& farewell) { take_leave(farewell); },
         [this](const messages::Discard& discard) { folder_.discard(discard.attempt); },
         [this](messages::Stop) {
           write_metrics([](auto& file) { file.append({}); });
@@ -99,13 +99,28 @@ class Janitor final : public messages::JanitorActor::base {
       last_entry_ = entry.number;
       if (entry.step) continue;
       if (entry.event == "policy") training::assign(settings_, entry.values);
+      if (entry.event == "resume") {
+        std::erase_if(left_.entries, [](const auto& earlier) { return earlier.event == "stop"; });
+      }
       left_.entries.push_back(std::move(entry));
     }
   }
 
+  void take_leave(const messages::Farewell& farewell) {
+    const bool has_failed =
+        farewell.code != ExitCode::kSuccess && farewell.code != ExitCode::kPreempted;
+    if (has_failed || farewell.is_early) {
+      record({.event = has_failed ? "failed" : "finished_early",
+              .text = farewell.reason,
+              .exit_code = static_cast<int>(farewell.code)});
+    }
+    tell_supervisor({farewell.reason, farewell.code});
+  }
+
   /// The file of a job that has taken over is not this one's to remove.
   void close_to_consoles() {
-    if (exists(fs_, checkpoint::job_folder(dir(), folder_.job()))) fs_.remove(dir() / kConsoleFile);
+    if (exists(fs_, checkpoint::job_folder(dir(), folder_.job())))
+      fs_.remove(dir() / checkpoint::kConsoleFile);
   }
 
   [[nodiscard]] Path dir() const { return settings_.run.dir; }
@@ -114,7 +129,7 @@ class Janitor final : public messages::JanitorActor::base {
     checkpoint::RetentionPlan removed;
     const std::string problem = problem_with([&] {
       read_left_orders();  // One may ask to keep more.
-      removed = folder_.apply_retention(training::retention_policy(settings_.checkpoint));
+      removed = folder_.apply_retention(training::retention_policy(settings_));
     });
     if (!problem.empty()) log().warning("old checkpoints stay until the next save: " + problem);
     return removed;

@@ -1,9 +1,14 @@
-// The coordinator's decisions, as pure functions of what it knows.
+// The decisions of the coordinator and the watchdog, as pure functions of what they know.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "messages/wire.h"
 
 namespace troupe::actors {
 
@@ -32,9 +37,7 @@ LastAct last_act(const SaveHistory& history, std::optional<std::int64_t> step_to
                  int failures_since_stop, Seconds timeout);
 
 struct TimeBudget {
-  /// 0 is none.
-  Seconds limit{};
-  Seconds elapsed{};
+  Seconds left{};
   Seconds step{};
   Seconds save{};
   /// Until the question is next asked.
@@ -56,12 +59,32 @@ class Vigil {
   /// The time between heartbeats.
   [[nodiscard]] Seconds interval() const;
   void saw_life() { silent_beats_ = 0; }
-  /// Call it once an interval. Tells whether there has been no sign of life for the timeout.
-  [[nodiscard]] bool overdue_after_beat() { return ++silent_beats_ * interval() > timeout_; }
+  /// Call it once an interval. Tells whether the timeout will have passed without a sign of life
+  /// by the next call.
+  [[nodiscard]] bool overdue_after_beat() { return (++silent_beats_ + 1) * interval() > timeout_; }
 
  private:
   Seconds timeout_;
   std::int64_t silent_beats_ = 0;
 };
+
+/// A rank holds the job up although its heartbeats go on.
+struct Hang {
+  /// As in "has done nothing for 600 s".
+  std::string symptom;
+  /// False if another rank, or the network, may as well be the cause.
+  bool is_its_fault = true;
+};
+
+/// Judges `rank` by the latest heartbeats of `all`. Work that only takes long is no hang, unless it
+/// is a step, and lasts ten times as long as any before it.
+std::optional<Hang> find_hang(const messages::Heartbeat& rank,
+                              std::span<const messages::Heartbeat> all, Seconds timeout);
+
+/// By rank: its work over the median rank's, if it is a fifth more or worse.
+std::vector<std::optional<double>> slowdowns(std::span<const messages::Heartbeat> all);
+
+/// `values` must not be empty.
+double lower_median(std::vector<double> values);
 
 }  // namespace troupe::actors

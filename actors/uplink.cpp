@@ -4,9 +4,10 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
+#include <thread>
 #include <utility>
 
-#include "actors/abandon_job.h"
+#include "actors/watchdog.h"
 
 namespace troupe::actors {
 namespace {
@@ -18,17 +19,17 @@ class Uplink final : public messages::UplinkActor::base {
 
   behavior_type make_behavior() override {
     return {
-        [this](messages::Connected connected, messages::ShardWriterActor& writer) {
+        [this](messages::Connected connected) {
           coordinator_ = connected.peer;
-          writer_ = std::move(writer);
           beat();
         },
+        [this](messages::ShardWriterActor& writer) { writer_ = std::move(writer); },
         [this](const messages::ToRank& message) {
           vigil_.saw_life();
           std::visit([this](const auto& content) { pass_on(content); }, message);
         },
         [this](const messages::Disconnected& lost) {
-          if (!dismissed_) give_up(lost.reason);
+          give_up(lost.reason, writer_ ? Seconds{} : kGraceAtStart);
         },
         [this](const messages::ToCoordinator& message) { transmit(message); },
         [this](messages::Tick) { beat(); },
@@ -40,40 +41,46 @@ class Uplink final : public messages::UplinkActor::base {
   }
 
  private:
-  void pass_on(messages::Pulse /*pulse*/) {}
+  void pass_on(messages::Pulse pulse) { last_pulse_ = pulse; }
   void pass_on(const messages::WriteShard& go_ahead) { send(writer_, go_ahead); }
   void pass_on(messages::AbandonSave abandon) { send(setup_.worker, abandon); }
   void pass_on(messages::SaveAgain again) { send(setup_.worker, again); }
-
-  void pass_on(messages::Dismissal dismissal) {
-    dismissed_ = true;
-    send(setup_.worker, dismissal);
-  }
+  void pass_on(messages::Dismissal dismissal) { send(setup_.worker, dismissal); }
 
   void transmit(const messages::ToCoordinator& message) {
     setup_.link.send(coordinator_, messages::encode(message));
   }
 
   void beat() {
-    if (dismissed_) return;
     if (vigil_.overdue_after_beat()) {
+      // This rank may be the one that is cut off, so rank 0 has the first word.
       give_up(
-          fmt::format("it has been silent for {} s (parallel.timeout_s)", setup_.timeout.count()));
+          fmt::format("it has been silent for {} s (parallel.timeout_s)", setup_.timeout.count()),
+          1.5 * vigil_.interval());
     }
-    transmit(setup_.vitals.heartbeat());
+    transmit(setup_.vitals.heartbeat(vigil_.interval()));
     delayed_send(this, std::chrono::round<std::chrono::microseconds>(vigil_.interval()),
                  messages::Tick{});
   }
 
-  [[noreturn]] void give_up(const std::string& reason) const {
-    abandon_job(fmt::format("{} lost {}: {}", setup_.own_name, setup_.coordinator_name, reason));
+  [[noreturn]] void give_up(const std::string& reason, Seconds delay) const {
+    const JobEnding ending{
+        .reason = fmt::format(
+            "{} lost {}: {}", setup_.own_name,
+            messages::describe(0, setup_.first_host, last_pulse_.phase, last_pulse_.step), reason),
+        .host = setup_.first_host};
+    std::this_thread::sleep_for(delay);
+    if (setup_.is_deputy) setup_.bailout.abandon(ending);
+    // A launcher ends all ranks when the first exits, and the deputies have yet to finish.
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    abandon_job(ending);
   }
 
   UplinkSetup setup_;
   Vigil vigil_;
   PeerId coordinator_ = 0;
   messages::ShardWriterActor writer_;
-  bool dismissed_ = false;
+  messages::Pulse last_pulse_;
 };
 
 }  // namespace

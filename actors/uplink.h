@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "actors/abandon_job.h"
 #include "actors/link/link.h"
 #include "actors/policy.h"
 #include "actors/vitals.h"
@@ -11,11 +12,15 @@ namespace troupe::actors {
 
 struct UplinkSetup {
   Link& link;
-  const Vitals& vitals;
+  Vitals& vitals;
+  Bailout& bailout;
   Seconds timeout;
   /// As in "rank 3 on node17".
   std::string own_name;
-  std::string coordinator_name;
+  /// Rank 0's.
+  std::string first_host;
+  /// Whether this is one of the few ranks that report the loss of rank 0 for all.
+  bool is_deputy = false;
   messages::WorkerActor worker;
 };
 

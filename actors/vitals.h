@@ -1,12 +1,13 @@
 #pragma once
 
-#include <sys/resource.h>
-
+#include <chrono>
 #include <cstdint>
+#include <ctime>
+#include <deque>
 #include <memory>
 #include <mutex>
-#include <utility>
 
+#include "actors/policy.h"
 #include "checkpoint/shard.h"
 #include "messages/wire.h"
 
@@ -16,39 +17,46 @@ namespace troupe::actors {
 /// answer a message in the middle of their work. Any thread may call anything.
 class Vitals {
  public:
-  explicit Vitals(int rank) : beat_{.rank = rank} {}
+  /// Call it on the Worker's thread.
+  explicit Vitals(int rank);
 
-  void enter(messages::Phase phase, std::int64_t step) {
-    const std::scoped_lock lock(mutex_);
-    beat_.phase = phase;
-    beat_.step = step;
-  }
+  void enter(messages::Phase phase, std::int64_t step);
+  /// Around each wait of the Worker's for other ranks.
+  void set_waiting(bool is_waiting);
+  void end_step(double milliseconds);
+  void hold_on_device(std::int64_t bytes);
+  void follow(std::shared_ptr<const checkpoint::SaveProgress> save);
 
-  void time_step(double milliseconds) {
-    const std::scoped_lock lock(mutex_);
-    beat_.step_ms = milliseconds;
-  }
-
-  void follow(std::shared_ptr<const checkpoint::SaveProgress> save) {
-    const std::scoped_lock lock(mutex_);
-    if (save_) beat_.save_progress += save_->bytes_written();
-    save_ = std::move(save);
-  }
-
-  [[nodiscard]] messages::Heartbeat heartbeat() const {
-    rusage usage{};
-    getrusage(RUSAGE_SELF, &usage);
-    const std::scoped_lock lock(mutex_);
-    messages::Heartbeat beat = beat_;
-    if (save_) beat.save_progress += save_->bytes_written();
-    beat.peak_bytes = usage.ru_maxrss * 1024;
-    return beat;
-  }
+  /// Call it once an `interval`. A stall is counted in these calls, for the reason that Vigil
+  /// gives.
+  [[nodiscard]] messages::Heartbeat heartbeat(Seconds interval);
 
  private:
-  mutable std::mutex mutex_;
+  using Clock = std::chrono::steady_clock;
+
+  /// What the process has used so far.
+  struct Usage {
+    Seconds worker{};
+    Seconds all_threads{};
+    std::int64_t disk_reads = 0;
+    std::int64_t peak_bytes = 0;
+  };
+
+  [[nodiscard]] Usage usage() const;
+  void note_move();
+
+  std::mutex mutex_;
   messages::Heartbeat beat_;
   std::shared_ptr<const checkpoint::SaveProgress> save_;
+
+  clockid_t worker_clock_{};
+  Usage last_usage_;
+  bool has_moved_ = true;
+  Clock::time_point last_move_ = Clock::now();
+  /// Of the step under way: all its time in Phase::kTraining, and the part that is no wait.
+  Seconds step_time_{};
+  Seconds work_time_{};
+  std::deque<double> recent_work_ms_;
 };
 
 }  // namespace troupe::actors

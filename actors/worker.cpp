@@ -35,10 +35,12 @@ class Worker {
         setup_(setup),
         trainer_(*setup.run.trainer),
         settings_(trainer_.settings()),
-        eval_loss_(setup.run.eval_loss),
+        score_(setup.run.score),
+        best_(setup.run.best),
         offered_step_(setup.run.saved_step.value_or(0)),
         paused_(setup.run.orders.pause()),
-        old_rates_(setup.run.orders.changes_beyond(setup.run.saved_step.value_or(0))) {
+        old_rates_(setup.run.orders.changes_beyond(setup.run.saved_step.value_or(0))),
+        old_dumps_(setup.run.orders.dumps_from(trainer_.step())) {
     if (setup.run.orders.stop()) stop();
   }
 
@@ -58,7 +60,7 @@ class Worker {
   Ending train() {
     save();  // A branch's first state, after which it no longer needs its source.
     while (!is_at_last_step() && !interruption_) {
-      repeat_old_rates();
+      repeat_old_orders();
       paused_ ? idle() : take_step();
       while (!due_.empty()) carry_out_next();
       if (!interruption_ && (save_ordered_ || save_is_scheduled())) save();
@@ -68,9 +70,19 @@ class Worker {
         .reason = trainer_.step() < settings_.train.steps ? "reached train.stop_at" : "finished"});
     if (ending.code == ExitCode::kSuccess || ending.code == ExitCode::kPreempted) {
       ending.reason += fmt::format(" at step {}", trainer_.step());
+      if (best_ && is_out_of_patience()) ending = early_ending(*best_);
     }
     if (state_is_finite_ && trainer_.step() > 0) ending.step_to_save = trainer_.step();
     return ending;
+  }
+
+  [[nodiscard]] Ending early_ending(const checkpoint::BestSoFar& best) const {
+    return {.reason = fmt::format(
+                "finished early at step {}, as {} has not improved on step {}'s {:.4f} in {} "
+                "evaluations (train.patience)",
+                trainer_.step(), name_of(settings_.train.metric), best.step, best.value,
+                best.evaluations_since),
+            .is_early = true};
   }
 
   void take_step() {
@@ -89,18 +101,21 @@ class Worker {
 
     const Clock::time_point now = Clock::now();
     outcome.record.step_ms = Milliseconds(now - std::exchange(last_step_end_, now)).count();
-    setup_.vitals.time_step(outcome.record.step_ms);
+    setup_.vitals.end_step(outcome.record.step_ms);
     outcome.record.save_wait_ms = std::exchange(save_wait_, {}).count();
-    eval_loss_.reset();
+    score_.reset();
     if (trainer_.evaluation_is_due() ||
         std::ranges::count(due_, Order::Kind::kEvaluate, &Order::kind) > 0) {
       evaluate();
     } else if (interruption_ && interruption_->code == ExitCode::kPreempted && is_at_last_step()) {
       interruption_.reset();  // There is nothing left to interrupt.
     }
-    outcome.record.eval_loss = eval_loss_;
+    if (score_ && trainer_.evaluation_is_due()) {
+      training::count_evaluation(best_, trainer_.step(), *score_, settings_.train.metric);
+    }
+    outcome.record.score = score_;
     reports_.records.push_back(outcome.record);
-    if (eval_loss_ || now - last_report_ >= kTimeBetweenReports) report();
+    if (score_ || now - last_report_ >= kTimeBetweenReports) report();
   }
 
   void idle() {
@@ -124,7 +139,7 @@ class Worker {
         heed(trainer_.poll(ballot()));
         return !interruption_;
       });
-      if (score) eval_loss_ = score->loss;
+      if (score) score_ = score;
     } catch (const training::JobError& error) {
       interruption_ = {error.code(), error.what()};
     }
@@ -166,7 +181,7 @@ class Worker {
         save_ordered_ = true;
         offered_step_.reset();  // A paused job has no later step to save instead.
       } else if (order.kind == Order::Kind::kLeaveInTime) {
-        leave("left before run.time_limit");
+        leave("left before " + order.text);
       } else if (order.kind == Order::Kind::kStop) {
         stop();  // At once, to cut an evaluation short.
       } else {
@@ -203,10 +218,10 @@ class Worker {
             settings_.optimizer,
             std::get<double>(training::values_from_lines(order.text).at("optimizer.lr"))));
       case Order::Kind::kEvaluate:
-        if (!eval_loss_ && !interruption_) evaluate();
+        if (!score_ && !interruption_) evaluate();
         if (paused_) restart_step_clock();
-        obeyed.eval_loss = eval_loss_;
-        if (!eval_loss_) obeyed.problem = "the job is ending, and cut the evaluation short";
+        obeyed.score = score_;
+        if (!score_) obeyed.problem = "the job is ending, and cut the evaluation short";
         return;
       case Order::Kind::kDump:
         forensics_.order_dump(order.text);
@@ -220,11 +235,18 @@ class Worker {
   }
 
   [[nodiscard]] bool is_at_last_step() const {
-    return trainer_.step() >= training::last_step(settings_.train);
+    return trainer_.step() >= training::last_step(settings_.train) || is_out_of_patience();
+  }
+
+  [[nodiscard]] bool is_out_of_patience() const {
+    return training::is_out_of_patience(best_, settings_.train);
   }
 
   /// Each at the step at which it first took effect, so that the run ends on the same bits.
-  void repeat_old_rates() {
+  void repeat_old_orders() {
+    while (!old_dumps_.empty() && old_dumps_.begin()->first <= trainer_.step()) {
+      forensics_.order_dump(old_dumps_.extract(old_dumps_.begin()).mapped());
+    }
     while (!old_rates_.empty() && old_rates_.begin()->first <= trainer_.step()) {
       trainer_.amend(old_rates_.extract(old_rates_.begin()).mapped());
       tell_of({.order = {.kind = Order::Kind::kRate}});
@@ -251,7 +273,7 @@ class Worker {
   // ---- Saving
 
   [[nodiscard]] bool save_is_scheduled() const {
-    return training::saves_after(trainer_.step(), eval_loss_.has_value(), settings_.checkpoint);
+    return training::saves_after(trainer_.step(), score_.has_value(), settings_.checkpoint);
   }
 
   /// Does nothing for a state that has been offered before, or that is not finite on all ranks.
@@ -275,11 +297,20 @@ class Worker {
     self_->send(setup_.writer, std::move(snapshot));
 
     report();
-    tell_coordinator(
-        messages::SaveRequest{save_count_, trainer_.metadata(eval_loss_), !step_was_finite_});
+    if (setup_.coordinator) {
+      tell_coordinator(messages::SaveRequest{save_count_, metadata(), !step_was_finite_});
+    }
     offered_step_ = trainer_.step();
     save_ordered_ = false;
     state_is_held_ = true;
+  }
+
+  [[nodiscard]] checkpoint::Metadata metadata() const {
+    checkpoint::Metadata metadata = trainer_.metadata();
+    metadata.score = score_;
+    metadata.metric = settings_.train.metric;
+    metadata.best = best_;
+    return metadata;
   }
 
   /// All ranks wait for the slowest here, where a signal still gets through and no GPU collective
@@ -328,6 +359,7 @@ class Worker {
 
   void report() {
     if (reports_.records.empty()) return;
+    if (const auto use = setup_.run.backend->memory_use()) setup_.vitals.hold_on_device(use->held);
     tell_coordinator(std::exchange(reports_, {}));
     last_report_ = Clock::now();
   }
@@ -346,7 +378,8 @@ class Worker {
 
   // The same on all ranks, as only tallies and the step change them.
   std::optional<Ending> interruption_;
-  std::optional<double> eval_loss_;
+  std::optional<Score> score_;
+  std::optional<checkpoint::BestSoFar> best_;
   bool state_is_finite_ = true;
   bool step_was_finite_ = true;
   bool save_ordered_ = false;
@@ -356,6 +389,8 @@ class Worker {
   bool paused_;
   /// The rates that were ordered in a job which died before it had saved their steps.
   std::map<std::int64_t, training::Values> old_rates_;
+  /// Likewise the dumps, and those of a step that no job has taken.
+  std::multimap<std::int64_t, std::string> old_dumps_;
   /// A console's orders, until the step ends.
   std::deque<Order> due_;
 

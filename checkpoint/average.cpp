@@ -73,7 +73,7 @@ std::int64_t average(FileSystem& fs, std::span<const Location> inputs, const Pat
   std::optional<Metadata> metadata;
   if (inputs.back().has_metadata) {
     metadata = read_metadata(fs, inputs.back().folder);
-    metadata->eval_loss.reset();
+    metadata->score.reset();
     check_name_fits_step(folder, metadata->step);
   }
 

@@ -100,8 +100,9 @@ std::vector<SavedStep> list_saved(FileSystem& fs, const Path& run) {
     const Path folder = checkpoint_folder(run, step);
     const auto manifest = read_manifest_if_valid(fs, folder);
     if (!manifest || manifest->metadata.step != step) continue;
-    saved.push_back({step, manifest->metadata.eval_loss, is_pinned(fs, folder),
-                     exists(fs, folder / kDataStateFile), manifest->metadata.eval_examples});
+    const Metadata& metadata = manifest->metadata;
+    saved.push_back({step, metadata.score, is_pinned(fs, folder),
+                     exists(fs, folder / kDataStateFile), metadata.eval_examples, metadata.metric});
   }
   return saved;
 }

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "checkpoint/bundle/reader.h"
 #include "checkpoint/names.h"
 #include "checkpoint/text_proto.h"
@@ -54,13 +57,43 @@ proto::Manifest parse_manifest(FileSystem& fs, const Path& checkpoint) {
   return manifest;
 }
 
+Score score_of(const proto::Manifest& manifest) {
+  if (!manifest.has_eval_accuracy()) return {manifest.eval_loss(), 0, NAN, NAN, NAN};
+  return {manifest.eval_loss(), manifest.eval_tokens(), manifest.eval_accuracy(),
+          manifest.eval_accuracy_top5(), manifest.eval_accuracy_per_sequence()};
+}
+
 Metadata metadata_of(const proto::Manifest& manifest) {
   Metadata metadata{.step = manifest.step(),
                     .update_count = manifest.update_count(),
                     .data_state = manifest.data_state(),
                     .eval_examples = manifest.eval_examples()};
-  if (manifest.has_eval_loss()) metadata.eval_loss = manifest.eval_loss();
+  if (manifest.has_eval_loss()) metadata.score = score_of(manifest);
+  const auto* metric = std::ranges::find(kMetricNames, manifest.metric());
+  if (metric == kMetricNames.end()) return metadata;
+  metadata.metric = static_cast<Metric>(metric - kMetricNames.begin());
+  if (manifest.has_best()) {
+    const proto::Manifest::Best& best = manifest.best();
+    metadata.best = {best.step(), best.value(), best.evaluations_since()};
+  }
   return metadata;
+}
+
+void store_evaluations(const Metadata& metadata, proto::Manifest& manifest) {
+  manifest.set_eval_examples(metadata.eval_examples);
+  manifest.set_metric(std::string(name_of(metadata.metric)));
+  if (const auto& score = metadata.score) {
+    manifest.set_eval_loss(score->loss);
+    manifest.set_eval_tokens(score->tokens);
+    manifest.set_eval_accuracy(score->accuracy);
+    manifest.set_eval_accuracy_top5(score->accuracy_top5);
+    manifest.set_eval_accuracy_per_sequence(score->accuracy_per_sequence);
+  }
+  if (const auto& best = metadata.best) {
+    manifest.mutable_best()->set_step(best->step);
+    manifest.mutable_best()->set_value(best->value);
+    manifest.mutable_best()->set_evaluations_since(best->evaluations_since);
+  }
 }
 
 std::string index_name() { return index_file(kBundleName); }
@@ -72,8 +105,7 @@ void write_metadata(FileSystem& fs, const Path& checkpoint, const Metadata& meta
   manifest.set_format_version(kFormatVersion);
   manifest.set_step(metadata.step);
   manifest.set_update_count(metadata.update_count);
-  if (metadata.eval_loss) manifest.set_eval_loss(*metadata.eval_loss);
-  manifest.set_eval_examples(metadata.eval_examples);
+  store_evaluations(metadata, manifest);
   manifest.set_data_state(metadata.data_state);
   const auto list = [&](std::string_view name, std::string_view contents) {
     proto::Manifest::File& file = *manifest.add_files();

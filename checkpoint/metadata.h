@@ -8,14 +8,22 @@
 #include <vector>
 
 #include "core/file_system.h"
+#include "core/metrics.h"
 
 namespace troupe::checkpoint {
+
+/// The best of a run's scheduled evaluations, by its metric.
+struct BestSoFar {
+  std::int64_t step = 0;
+  double value = 0;
+  std::int64_t evaluations_since = 0;
+};
 
 struct Metadata {
   std::int64_t step = 0;
   std::int64_t update_count = 0;
-  /// Only if the weights of this very step were evaluated.
-  std::optional<double> eval_loss;
+  /// Only if the weights of this very step were evaluated. What was not recorded is NaN.
+  std::optional<Score> score;
   /// The resolved settings, which become the checkpoint's config.toml.
   std::string settings;
   /// The position in the data and the data's identity, in any short form. It becomes the train_ds
@@ -23,8 +31,11 @@ struct Metadata {
   std::string data_state;
   /// Further files by name, such as a tokenizer.
   std::map<std::string, std::string> attachments;
-  /// How many examples an evaluation scores. Losses compare only where this is equal.
+  /// How many examples an evaluation scores. Scores compare only where this is equal.
   std::int64_t eval_examples = 0;
+  /// What makes a score the best in this run.
+  Metric metric = Metric::kLoss;
+  std::optional<BestSoFar> best;
 };
 
 /// Reads a checkpoint folder's small files and verifies them.

@@ -13,6 +13,8 @@ namespace troupe::checkpoint {
 inline constexpr std::string_view kCheckpointPrefix = "checkpoint_";
 inline constexpr std::string_view kJobPrefix = ".job-";
 inline constexpr std::string_view kStateFile = "checkpoint";
+/// A live job's address and key, which only the owner can read.
+inline constexpr const char* kConsoleFile = "console.key";
 inline constexpr std::string_view kSetAsideFolder = "set-aside";
 inline constexpr std::string_view kPendingRewindFile = ".rewinding";
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <set>
+#include <tuple>
 #include <utility>
 
 namespace troupe::checkpoint {
@@ -16,47 +17,53 @@ std::vector<SavedStep> unpinned_newest_first(std::span<const SavedStep> saved) {
   return unpinned;
 }
 
-bool is_ranked(const SavedStep& item) { return item.eval_loss && std::isfinite(*item.eval_loss); }
+/// Scores compare only within one: the number of examples, and what is measured.
+using League = std::pair<std::int64_t, Metric>;
 
-/// Of those that were scored on the same examples as `like`.
-std::vector<std::int64_t> rank(std::span<const SavedStep> saved, const SavedStep& like) {
-  std::vector<std::pair<double, std::int64_t>> ranking;
+/// Each league's steps, the best first. One that recorded only its loss goes by that.
+std::map<League, std::vector<std::int64_t>> rank(std::span<const SavedStep> saved, Metric wanted) {
+  std::vector<std::tuple<double, double, std::int64_t, League>> entries;
   for (const SavedStep& item : saved) {
-    if (is_ranked(item) && item.eval_examples == like.eval_examples)
-      ranking.emplace_back(*item.eval_loss, -item.step);
+    if (!item.score || !std::isfinite(item.score->loss)) continue;
+    const Score& score = *item.score;
+    const Metric metric = std::isfinite(score[wanted]) ? wanted : Metric::kLoss;
+    const double shortfall = is_better(metric, 0, 1) ? score[metric] : -score[metric];
+    entries.emplace_back(shortfall, score.loss, -item.step, League{item.eval_examples, metric});
   }
-  std::ranges::sort(ranking);
-  std::vector<std::int64_t> steps;
-  steps.reserve(ranking.size());
-  for (const auto& [loss, negated_step] : ranking) steps.push_back(-negated_step);
-  return steps;
+  std::ranges::sort(entries);
+  std::map<League, std::vector<std::int64_t>> leagues;
+  for (const auto& [shortfall, loss, negated_step, league] : entries) {
+    leagues[league].push_back(-negated_step);
+  }
+  return leagues;
+}
+
+std::set<std::int64_t> best_of_each_league(std::span<const SavedStep> saved,
+                                           const RetentionPolicy& policy) {
+  std::set<std::int64_t> best;
+  for (const auto& [league, steps] : rank(saved, policy.metric)) {
+    best.insert(steps.begin(),
+                steps.begin() + std::clamp<std::int64_t>(policy.keep_best, 0, std::ssize(steps)));
+  }
+  return best;
 }
 
 }  // namespace
 
 std::vector<std::int64_t> best_first(std::span<const SavedStep> saved) {
-  const auto newest = std::ranges::max_element(
-      saved, {}, [](const SavedStep& item) { return std::pair(is_ranked(item), item.step); });
-  return newest == saved.end() ? std::vector<std::int64_t>{} : rank(saved, *newest);
-}
-
-std::vector<std::int64_t> best_of_each_evaluation(std::span<const SavedStep> saved,
-                                                  std::int64_t count) {
-  std::vector<std::int64_t> best;
-  std::set<std::int64_t> seen;
-  for (const SavedStep& item : saved) {
-    if (!seen.insert(item.eval_examples).second) continue;
-    const std::vector<std::int64_t> ranking = rank(saved, item);
-    best.insert(best.end(), ranking.begin(),
-                ranking.begin() + std::clamp<std::int64_t>(count, 0, std::ssize(ranking)));
+  std::vector<std::int64_t> newest;
+  if (saved.empty()) return newest;
+  const Metric metric = std::ranges::max(saved, {}, &SavedStep::step).metric;
+  for (const auto& [league, steps] : rank(saved, metric)) {
+    if (newest.empty() || std::ranges::max(steps) > std::ranges::max(newest)) newest = steps;
   }
-  return best;
+  return newest;
 }
 
 std::map<std::int64_t, std::vector<std::string_view>> reasons_to_keep(
     std::span<const SavedStep> saved, const RetentionPolicy& policy) {
   const std::vector<SavedStep> unpinned = unpinned_newest_first(saved);
-  const std::vector<std::int64_t> best = best_of_each_evaluation(unpinned, policy.keep_best);
+  const std::set<std::int64_t> best = best_of_each_league(unpinned, policy);
 
   std::map<std::int64_t, std::vector<std::string_view>> reasons;
   for (const SavedStep& item : saved) {
@@ -66,7 +73,7 @@ std::map<std::int64_t, std::vector<std::string_view>> reasons_to_keep(
   for (const SavedStep& item : unpinned) {
     std::vector<std::string_view>& rules = reasons[item.step];
     if (policy.keep <= 0 || newer++ < policy.keep) rules.emplace_back("keep");
-    if (std::ranges::count(best, item.step) != 0) rules.emplace_back("keep_best");
+    if (best.contains(item.step)) rules.emplace_back("keep_best");
     if (policy.keep_every > 0 && item.step % policy.keep_every == 0) {
       rules.emplace_back("keep_every");
     }

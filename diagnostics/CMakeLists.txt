@@ -9,6 +9,7 @@ troupe_library(diagnostics
     log.cpp
     metrics_file.cpp
     progress.cpp
+    score_text.cpp
     tensorboard.cpp
   PUBLIC troupe_core
   PRIVATE troupe_proto nlohmann_json::nlohmann_json)

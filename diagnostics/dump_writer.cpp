@@ -36,15 +36,66 @@ void append_file(std::string& part, const Path& name, std::string_view contents)
   append_record(part, contents);
 }
 
-/// A part is each file's name and contents, then an empty name, then what was left out.
-void unpack(std::string_view part, Files& files, DumpNotes& notes) {
-  for (Path name = next_record(part); !name.empty(); name = next_record(part)) {
-    files.emplace_back(name, next_record(part));
-    notes.bytes += round_up(std::ssize(files.back().second), kDiskBlock);
-    if (!name.filename().string().starts_with(kGraphPrefix)) ++notes.tensors;
+void note_left_out(const std::string& name, std::int64_t bytes, LeftOut& left_out) {
+  if (left_out.first.size() < kNamesOfLeftOut && std::ranges::count(left_out.first, name) == 0) {
+    left_out.first.push_back(name);
   }
-  auto left_out = parse_json_text<LeftOut>(next_record(part));
-  if (left_out.count > 0) notes.left_out.push_back(std::move(left_out));
+  ++left_out.count;
+  left_out.bytes += bytes;
+}
+
+/// A part is each file's name and contents, then an empty name, then what was left out.
+struct Part {
+  explicit Part(std::string_view bytes) {
+    for (Path name = next_record(bytes); !name.empty(); name = next_record(bytes)) {
+      const bool is_graph = name.filename().string().starts_with(kGraphPrefix);
+      (is_graph ? graphs : tensors).emplace_back(name, next_record(bytes));
+    }
+    left_out = parse_json_text<LeftOut>(next_record(bytes));
+  }
+
+  Files graphs;
+  Files tensors;
+  LeftOut left_out;
+};
+
+std::int64_t size_on_disk(std::string_view contents) {
+  return round_up(std::ssize(contents), kDiskBlock);
+}
+
+/// Every graph, and each device's tensors up to the first that `room` cannot hold.
+Files select_files(FileSystem& fs, const Dump& dump, std::int64_t room,
+                   DumpFolder::Written& written) {
+  DumpNotes& notes = written.notes;
+  std::vector<Part> parts(dump.parts.begin(), dump.parts.end());
+  notes.bytes = kRootBytes + std::ssize(parts) * kRootBytesPerDevice;
+  Files files;
+  for (const Part& part : parts) files.insert(files.end(), part.graphs.begin(), part.graphs.end());
+  for (const auto& [name, contents] : files) notes.bytes += size_on_disk(contents);
+  if (notes.bytes > room) {
+    throw Error(
+        "the ordered and fault dumps that are kept leave it no room within debug.max_dump_mb; move "
+        "some away");
+  }
+
+  auto devices_left =
+      std::ranges::count_if(parts, [](const Part& part) { return !part.tensors.empty(); });
+  for (Part& part : parts) {
+    std::int64_t share = part.tensors.empty() ? 0 : (room - notes.bytes) / devices_left--;
+    for (const auto& [name, contents] : part.tensors) {
+      share -= size_on_disk(contents);
+      if (share < 0) {
+        note_left_out(Datum::at(fs, written.root, name).tensor_name(), std::ssize(contents),
+                      part.left_out);
+        continue;
+      }
+      files.emplace_back(name, contents);
+      notes.bytes += size_on_disk(contents);
+      ++notes.tensors;
+    }
+    if (part.left_out.count > 0) notes.left_out.push_back(std::move(part.left_out));
+  }
+  return files;
 }
 
 std::string name_for(std::int64_t step) { return fmt::format("step_{}", step); }
@@ -81,11 +132,8 @@ bool Allowance::take(const std::string& name, std::int64_t bytes, LeftOut& left_
     bytes_ -= file;
     return true;
   }
-  if (refused_.insert(name).second && left_out.first.size() < kNamesOfLeftOut) {
-    left_out.first.push_back(name);
-  }
-  ++left_out.count;
-  left_out.bytes += bytes;
+  refused_.insert(name);
+  note_left_out(name, bytes, left_out);
   return false;
 }
 
@@ -119,9 +167,11 @@ std::string pack(Capture capture, std::int64_t start_time, std::int64_t room) {
 DumpFolder::Written DumpFolder::write(const Dump& dump) {
   const std::string name = name_for(dump.notes.step);
   Written written{.root = folder_ / name, .notes = dump.notes};
-  Files files;
-  for (const std::string& part : dump.parts) unpack(part, files, written.notes);
-  written.notes.bytes += kRootBytes + std::ssize(dump.parts) * kRootBytesPerDevice;
+  // The user may have made room by now.
+  const bool is_crowded =
+      std::ranges::any_of(entries_, [](const Entry& entry) { return !entry.notes.expendable; });
+  if (!surveyed_ || is_crowded) survey();
+  Files files = select_files(fs_, dump, room_for(dump.notes), written);
   const std::string metadata = encode_core_metadata(dump.notes.step, dump.start_time);
   const std::string notes = to_json_text(written.notes) + '\n';
   files.emplace_back(
@@ -129,7 +179,6 @@ DumpFolder::Written DumpFolder::write(const Dump& dump) {
       metadata);
   files.emplace_back(kNotesFileName, notes);
 
-  if (!surveyed_) survey();
   // After a failure the entries may no longer be those on the disk.
   surveyed_ = false;
   written.removed = make_room(name, written.notes);
@@ -164,6 +213,14 @@ void DumpFolder::survey() {
     }
   }
   std::ranges::sort(entries_, {}, [](const Entry& entry) { return entry.notes.step; });
+}
+
+std::int64_t DumpFolder::room_for(const DumpNotes& notes) const {
+  std::int64_t room = notes.fault || notes.expendable ? limit_ : limit_ - limit_ / 8;
+  for (const Entry& entry : entries_) {
+    if (!entry.notes.expendable) room -= entry.notes.bytes;
+  }
+  return room;
 }
 
 int DumpFolder::make_room(const std::string& name, const DumpNotes& notes) {

@@ -72,9 +72,11 @@ class DumpFolder {
   DumpFolder(FileSystem& fs, Path folder, std::int64_t limit)
       : fs_(fs), folder_(std::move(folder)), limit_(limit) {}
 
-  /// First removes the oldest expendable dumps until all fit the limit, or none is left. An older
-  /// dump of the same step becomes step_N.1 or the like, unless it is expendable and neither is of
-  /// a fault. Throws IoError.
+  /// First removes the oldest expendable dumps until all fit the limit. Beside the other dumps,
+  /// which are never removed, it leaves out the tensors that do not fit; a dump that is not
+  /// expendable also leaves an eighth of the limit for a fault's. An older dump of the same step
+  /// becomes step_N.1 or the like, unless it is expendable and neither is of a fault.
+  /// Throws IoError, and Error if there is no room even for the graphs.
   Written write(const Dump& dump);
 
  private:
@@ -84,6 +86,7 @@ class DumpFolder {
   };
 
   void survey();
+  [[nodiscard]] std::int64_t room_for(const DumpNotes& notes) const;
   int make_room(const std::string& name, const DumpNotes& notes);
   void remove(const std::string& name);
 

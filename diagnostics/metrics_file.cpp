@@ -3,10 +3,16 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
+#include "diagnostics/score_text.h"
+
 namespace troupe::diagnostics {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+void add_score(Json& line, const Score& score) {
+  for (const auto& [name, value] : named_metrics(score)) line[name] = value;
+}
 
 /// JSON has no NaN, so a non-finite number becomes null.
 std::string line_for(const StepRecord& record) {
@@ -18,7 +24,7 @@ std::string line_for(const StepRecord& record) {
   line["step_ms"] = record.step_ms;
   line["tokens_per_s"] = record.tokens_per_s();
   line["save_wait_ms"] = record.save_wait_ms;
-  if (record.eval_loss) line["eval_loss"] = *record.eval_loss;
+  if (record.score) add_score(line, *record.score);
   return line.dump() + '\n';
 }
 
@@ -37,7 +43,7 @@ void MetricsFile::append(std::span<const StepRecord> records) {
 }
 
 std::string rewind_metrics(std::string& metrics, std::int64_t step,
-                           std::optional<double> eval_loss) {
+                           const std::optional<Score>& score) {
   std::string_view kept = metrics;
   Json last;
   for (; !kept.empty(); kept = kept.substr(0, last_line_start(kept))) {
@@ -48,8 +54,8 @@ std::string rewind_metrics(std::string& metrics, std::int64_t step,
   metrics.resize(kept.size());
   if (metrics.empty()) return undone;
 
-  if (eval_loss && last["step"] == step) {
-    last["eval_loss"] = *eval_loss;
+  if (score && last["step"] == step) {
+    add_score(last, *score);
     metrics.replace(last_line_start(metrics), std::string::npos, last.dump());
   }
   if (!metrics.ends_with('\n')) metrics += '\n';

@@ -26,8 +26,8 @@ class MetricsFile {
 };
 
 /// Takes the lines after `step`'s off the end of `metrics`, a torn one too, and returns them.
-/// An `eval_loss` is added to `step`'s line.
+/// A `score` is added to `step`'s line.
 std::string rewind_metrics(std::string& metrics, std::int64_t step,
-                           std::optional<double> eval_loss = std::nullopt);
+                           const std::optional<Score>& score = std::nullopt);
 
 }  // namespace troupe::diagnostics

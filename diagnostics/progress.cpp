@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "diagnostics/score_text.h"
+
 namespace troupe::diagnostics {
 namespace {
 
@@ -35,14 +37,14 @@ void Pace::add(double seconds) {
 
 bool Progress::deserves_line(const StepRecord& record) const {
   const double gap = log_.shows_status() ? kSecondsBetweenLinesOnTerminal : kSecondsBetweenLines;
-  return pace_.steps_seen() == 1 || record.step == last_step_ || record.eval_loss ||
+  return pace_.steps_seen() == 1 || record.step == last_step_ || record.score ||
          seconds_since_line_ >= gap;
 }
 
 std::string Progress::describe(const StepRecord& record) const {
   const double step_seconds = pace_.step_seconds();
   std::string text = fmt::format("step {}/{}  loss {:.4f}", record.step, total_steps_, record.loss);
-  if (record.eval_loss) text += fmt::format("  eval loss {:.4f}", *record.eval_loss);
+  if (record.score) text += "  " + diagnostics::describe(*record.score);
   text +=
       fmt::format("  {} tokens/s", fmt::group_digits(std::llround(record.tokens / step_seconds)));
   if (record.step < last_step_) {

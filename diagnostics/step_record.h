@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/metrics.h"
+
 namespace troupe::diagnostics {
 
 struct StepRecord {
@@ -16,7 +18,7 @@ struct StepRecord {
   /// The part of it in which the rank handed its state to a save, or waited to have it back.
   double save_wait_ms = 0;
   std::int64_t tokens = 0;
-  std::optional<double> eval_loss;
+  std::optional<Score> score;
 
   [[nodiscard]] double tokens_per_s() const { return static_cast<double>(tokens) * 1000 / step_ms; }
 };

@@ -9,6 +9,7 @@
 
 #include "core/proto/event.pb.h"
 #include "core/records.h"
+#include "diagnostics/score_text.h"
 
 namespace troupe::diagnostics {
 namespace {
@@ -29,10 +30,14 @@ proto::Event event_at(std::int64_t step, double time = now()) {
   return event;
 }
 
-void add_scalar(proto::Event& event, const char* tag, double number) {
+void add_scalar(proto::Event& event, const std::string& tag, double number) {
   proto::Summary::Value& value = *event.mutable_summary()->add_value();
   value.set_tag(tag);
   value.set_simple_value(static_cast<float>(number));
+}
+
+void add_score(proto::Event& event, const Score& score) {
+  for (const auto& [tag, value] : named_metrics(score)) add_scalar(event, tag, value);
 }
 
 std::string record_of(const proto::Event& event) {
@@ -41,9 +46,9 @@ std::string record_of(const proto::Event& event) {
   return record;
 }
 
-std::string scalar_record(std::int64_t step, const char* tag, double number) {
+std::string score_record(std::int64_t step, const Score& score) {
   proto::Event event = event_at(step);
-  add_scalar(event, tag, number);
+  add_score(event, score);
   return record_of(event);
 }
 
@@ -72,8 +77,8 @@ Rewound rewind(std::string_view records, std::int64_t step) {
 
 }  // namespace
 
-Path begin_events(FileSystem& fs, const Path& run, std::int64_t step,
-                  std::optional<double> eval_loss, const Publish& publish) {
+Path begin_events(FileSystem& fs, const Path& run, std::int64_t step, std::optional<Score> score,
+                  const Publish& publish) {
   std::vector<std::string> names = fs.list(run);
   std::erase_if(names, [](const std::string& name) {
     return !name.starts_with(kPrefix) || !name.ends_with(kSuffix);
@@ -91,7 +96,7 @@ Path begin_events(FileSystem& fs, const Path& run, std::int64_t step,
     const Rewound kept = rewind(read_file(fs, run / names.back()), step);
     // Always a new file: a job that was presumed dead may still have the old one open.
     publish(names.back(), kept.records);
-    if (kept.has_evaluation) eval_loss.reset();
+    if (kept.has_evaluation) score.reset();
     if (kept.has_steps) break;  // The files before it end where this one starts.
   }
 
@@ -100,8 +105,7 @@ Path begin_events(FileSystem& fs, const Path& run, std::int64_t step,
   proto::Event start = event_at(step + 1);
   start.mutable_session_log()->set_status(kSessionStart);
   const std::string name = fmt::format("{}{}{}", kPrefix, number, kSuffix);
-  publish(name, record_of(version) + record_of(start) +
-                    (eval_loss ? scalar_record(step, kEvalLossTag, *eval_loss) : ""));
+  publish(name, record_of(version) + record_of(start) + (score ? score_record(step, *score) : ""));
   return run / name;
 }
 
@@ -118,14 +122,16 @@ void EventFile::append(std::span<const StepRecord> records) {
     add_scalar(event, "grad_norm", record.grad_norm);
     add_scalar(event, "step_ms", record.step_ms);
     add_scalar(event, "tokens_per_s", record.tokens_per_s());
-    if (record.eval_loss) add_scalar(event, kEvalLossTag, *record.eval_loss);
+    if (record.score) add_score(event, *record.score);
     bytes += record_of(event);
   }
   file_.append(bytes);
 }
 
 void EventFile::append_save(std::int64_t step, double seconds) {
-  file_.append(scalar_record(step, "save_s", seconds));
+  proto::Event event = event_at(step);
+  add_scalar(event, "save_s", seconds);
+  file_.append(record_of(event));
 }
 
 }  // namespace troupe::diagnostics

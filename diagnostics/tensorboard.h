@@ -18,10 +18,10 @@ using Publish = std::function<void(const std::string& name, std::string_view con
 /// Prepares the run's event files for a job that goes on after `step`, and returns that job's own.
 ///
 /// Later steps are taken out of the earlier jobs' files, and the new file tells a TensorBoard that
-/// has already read them to forget them. An `eval_loss` is added to `step` unless it has one. Event
+/// has already read them to forget them. A `score` is added to `step` unless it has one. Event
 /// files that troupe did not write are left alone.
-Path begin_events(FileSystem& fs, const Path& run, std::int64_t step,
-                  std::optional<double> eval_loss, const Publish& publish);
+Path begin_events(FileSystem& fs, const Path& run, std::int64_t step, std::optional<Score> score,
+                  const Publish& publish);
 
 /// Fails and recovers like AppendFile.
 class EventFile {

@@ -15,6 +15,7 @@
 #include "checkpoint/names.h"
 #include "checkpoint/pins.h"
 #include "checkpoint/state_graph.h"
+#include "diagnostics/score_text.h"
 #include "launcher/ckpt.h"
 
 namespace troupe::launcher {
@@ -51,10 +52,10 @@ void add_manifest_facts(const Path& folder, Json& item, std::vector<std::string>
   try {
     const ck::Metadata metadata = ck::read_manifest(disk(), folder).metadata;
     item["step"] = metadata.step;
-    item["eval_loss"] = metadata.eval_loss ? json_number(*metadata.eval_loss) : Json();
+    item.update(json_score(metadata.score, diagnostics::kEvalPrefix));
     item["data_state"] = exists(disk(), folder / ck::kDataStateFile);
     item["skip_batches"] = ck::batches_to_skip(disk(), folder);
-    if (metadata.eval_loss) notes.push_back(fmt::format("eval loss {:.4f}", *metadata.eval_loss));
+    if (metadata.score) notes.push_back(diagnostics::describe(*metadata.score));
     if (item["data_state"] == false) notes.emplace_back("no train_ds");
     if (item["skip_batches"] != 0) {
       notes.push_back("resuming skips " + item["skip_batches"].dump() + " batches");

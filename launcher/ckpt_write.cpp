@@ -12,6 +12,7 @@
 #include "checkpoint/run_folder.h"
 #include "diagnostics/log.h"
 #include "launcher/ckpt.h"
+#include "training/journal.h"
 
 namespace troupe::launcher {
 namespace {
@@ -137,6 +138,7 @@ Report rewind(const Arguments& arguments) {
   std::vector<std::int64_t> later = ck::list_steps(disk(), arguments.target);
   std::erase_if(later, [&](std::int64_t step) { return step <= arguments.step; });
   folder.rewind(arguments.step, arguments.skip_batches);
+  training::add_to_journal(disk(), arguments.target, {.event = "rewind", .step = arguments.step});
   return {
       {{"step", arguments.step}, {"skip_batches", arguments.skip_batches}, {"set_aside", later}},
       {fmt::format("{} will resume from step {}{}", arguments.target, arguments.step,

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "checkpoint/catalog.h"
+#include "diagnostics/score_text.h"
 #include "launcher/ckpt.h"
 #include "launcher/console.h"
 #include "training/settings_table.h"
@@ -117,7 +118,7 @@ double read_peak(const std::string& text, double present) {
 
 Report list(ConsoleSession& session, const ConsoleArguments& /*arguments*/) {
   session.status();
-  const auto policy = training::retention_policy(session.settings().checkpoint);
+  const auto policy = training::retention_policy(session.settings());
   Report report = list_checkpoints(session.run());
   const auto reasons = ck::reasons_to_keep(ck::list_saved(disk(), session.run()), policy);
   auto line = report.lines.begin();
@@ -183,7 +184,7 @@ Report policy(ConsoleSession& session, const ConsoleArguments& arguments) {
   }
   add_removals(answer ? ck::RetentionPlan{answer->removed, answer->removed_data_state}
                       : ck::plan_retention(ck::list_saved(disk(), session.run()),
-                                           training::retention_policy(settings.checkpoint)),
+                                           training::retention_policy(settings)),
                answer.has_value(), report);
   return report;
 }
@@ -208,9 +209,11 @@ Report rate(ConsoleSession& session, const ConsoleArguments& arguments) {
 
 Report evaluate(ConsoleSession& session, const ConsoleArguments& /*arguments*/) {
   const Answer answer = order_now(session, Kind::kEvaluate);
-  if (!answer.eval_loss) throw Error("the job gave no loss");
-  return {{{"step", answer.step}, {"loss", json_number(*answer.eval_loss)}},
-          {fmt::format("step {}  eval loss {:.4f}", answer.step, *answer.eval_loss)}};
+  if (!answer.score) throw Error("the job gave no score");
+  Report report{{{"step", answer.step}, {"tokens", answer.score->tokens}},
+                {fmt::format("step {}  {}", answer.step, diagnostics::describe(*answer.score))}};
+  report.json.update(json_score(answer.score, ""));
+  return report;
 }
 
 Report dump(ConsoleSession& session, const ConsoleArguments& arguments) {

@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <utility>
 
 #include "checkpoint/catalog.h"
+#include "checkpoint/job_lock.h"
 #include "checkpoint/names.h"
 #include "core/error.h"
 #include "training/milestones.h"
@@ -24,12 +24,6 @@ std::atomic<bool>& interruption() {
   return flag;
 }
 
-bool has_job_folder(const Path& run) {
-  return std::ranges::any_of(disk().list(run), [](const std::string& name) {
-    return name.starts_with(checkpoint::kJobPrefix);
-  });
-}
-
 }  // namespace
 
 ConsoleSession::ConsoleSession(Path run) : run_(std::move(run)) {
@@ -42,7 +36,7 @@ ConsoleSession::ConsoleSession(Path run) : run_(std::move(run)) {
 }
 
 messages::Status ConsoleSession::status() {
-  const Path file = run_ / actors::kConsoleFile;
+  const Path file = run_ / checkpoint::kConsoleFile;
   std::string problem;
   // A connection that has broken may have been to the job before this one.
   for (int tries = client_ ? 2 : 1; tries > 0; --tries) {
@@ -82,14 +76,24 @@ messages::Status ConsoleSession::status_from_folder(const std::optional<std::str
     absence_ = fmt::format("{} is {}: {}", run_.string(), name, reason);
     return status;
   };
+  // A job takes its forerunner's address away as soon as it has the folder.
+  if (!unreachable && status.step < settings.train.steps &&
+      checkpoint::has_live_job(disk(), run_)) {
+    return state("starting", "a job has taken it and is not training yet");
+  }
+  const training::JournalEntry ending = orders.ending().value_or(training::JournalEntry{});
+  if (ending.event == "failed") {
+    return state("failed", fmt::format("its job ended with code {}: {}", ending.exit_code,
+                                       ending.text.value_or("")));
+  }
   if (unreachable) {
     return state("unreachable", *unreachable +
                                     "; its job was killed or is held up, or needs "
                                     "run.listen=0.0.0.0 to be reached from another host");
   }
   if (status.step >= settings.train.steps) return state("finished", "its last step is saved");
-  if (has_job_folder(run_)) return state("starting", "a job has taken it and is not training yet");
-  if (orders.has_stopped()) return state("stopped", "the console stopped it");
+  if (ending.event == "finished_early") return state("finished", "it ran out of train.patience");
+  if (ending.event == "stopped") return state("stopped", "the console stopped it");
   if (status.step >= training::last_step(settings.train)) {
     return state("stopped", "it has reached train.stop_at");
   }

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "diagnostics/progress.h"
+#include "diagnostics/score_text.h"
 #include "launcher/console.h"
 #include "training/milestones.h"
 
@@ -31,14 +32,13 @@ void add_progress(const Status& status, const training::Settings& settings, Repo
   if (status.step_seconds) seconds_left = *status.step_seconds * static_cast<double>(steps_left);
   report.json.update({{"steps", settings.train.steps},
                       {"loss", json_or_null(status.loss)},
-                      {"eval_loss", json_or_null(status.eval_loss)},
                       {"lr", rate},
                       {"tokens_per_s", json_or_null(status.tokens_per_s)},
                       {"seconds_left", json_or_null(seconds_left)}});
+  report.json.update(json_score(status.score, diagnostics::kEvalPrefix));
 
   std::string line = fmt::format("{}  step {}/{}", status.state, status.step, settings.train.steps);
   if (status.loss) line += fmt::format("  loss {:.4f}", *status.loss);
-  if (status.eval_loss) line += fmt::format("  eval loss {:.4f}", *status.eval_loss);
   line += fmt::format("  lr {:.3g}", rate);
   if (status.tokens_per_s && seconds_left) {
     line +=
@@ -46,6 +46,7 @@ void add_progress(const Status& status, const training::Settings& settings, Repo
                     diagnostics::format_duration(*seconds_left));
   }
   report.lines.push_back(line);
+  if (status.score) report.lines.push_back(diagnostics::describe(*status.score));
 }
 
 void add_saves(const Status& status, Report& report) {
@@ -62,17 +63,26 @@ void add_saves(const Status& status, Report& report) {
 }
 
 void add_ranks(const Status& status, Report& report) {
-  for (const auto& [host, device, beat] : status.ranks) {
-    report.json["ranks"].push_back({{"rank", beat.rank},
-                                    {"host", host},
-                                    {"device", device},
-                                    {"phase", messages::describe(beat.phase)},
-                                    {"step", beat.step},
-                                    {"step_ms", beat.step_ms},
-                                    {"peak_host_bytes", beat.peak_bytes}});
-    report.lines.push_back(fmt::format("rank {} on {}  {}  {}  {:.1f} ms a step  {}", beat.rank,
-                                       host, device, size_text(beat.peak_bytes), beat.step_ms,
-                                       messages::describe(beat.phase)));
+  for (const auto& [host, device, beat, slowdown] : status.ranks) {
+    report.json["ranks"].push_back(
+        {{"rank", beat.rank},
+         {"host", host},
+         {"device", device},
+         {"phase", messages::describe(beat.phase)},
+         {"step", beat.step},
+         {"step_ms", beat.step_ms},
+         {"work_ms", beat.work_ms},
+         {"slow", slowdown.has_value()},
+         {"peak_host_bytes", beat.peak_bytes},
+         {"device_bytes", beat.device_bytes > 0 ? Json(beat.device_bytes) : Json()}});
+    std::string memory = size_text(beat.peak_bytes);
+    if (beat.device_bytes > 0) {
+      memory = fmt::format("{} on it, {} on the host", size_text(beat.device_bytes), memory);
+    }
+    report.lines.push_back(fmt::format(
+        "rank {} on {}  {}  {}  {:.1f} ms a step  {}{}", beat.rank, host, device, memory,
+        beat.step_ms, messages::describe(beat.phase),
+        slowdown ? fmt::format("  SLOW: works {:.1f}x as long as the rest", *slowdown) : ""));
   }
 }
 
@@ -81,6 +91,9 @@ void add_absence(const ConsoleSession& session, Report& report) {
   report.json.update({{"reason", session.absence()},
                       {"will_stop", orders.stop()},
                       {"will_pause", orders.pause()}});
+  if (const auto& ending = orders.ending(); ending && report.json["state"] == "failed") {
+    report.json["exit_code"] = ending->exit_code;
+  }
   report.lines.push_back(session.absence());
   if (!orders.stop() && !orders.pause()) return;
   report.lines.push_back(fmt::format("a {} is waiting for the job; `resume` takes it back",
@@ -173,7 +186,8 @@ ExitCode watch(ConsoleSession& session, const ConsoleArguments& arguments) {
     } else {
       show_with_curve(describe(session, status), status);
     }
-    const bool is_over = status.state == "finished" || status.state == "stopped";
+    const bool is_over =
+        status.state == "finished" || status.state == "stopped" || status.state == "failed";
     if (is_over || shown == arguments.count ||
         !rest(std::chrono::duration<double>(arguments.every))) {
       return ExitCode::kSuccess;

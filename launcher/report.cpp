@@ -9,6 +9,7 @@
 
 #include "core/printable.h"
 #include "diagnostics/log.h"
+#include "diagnostics/score_text.h"
 
 namespace troupe::launcher {
 namespace {
@@ -57,6 +58,16 @@ void flush_output() {
 Json json_number(double value) {
   if (std::isfinite(value)) return value;
   return std::isnan(value) ? "nan" : fmt::format("{}", value);
+}
+
+Json json_score(const std::optional<Score>& score, const std::string& prefix) {
+  Json json = Json::object();
+  json[prefix + "loss"] = Json();
+  if (!score) return json;
+  for (const auto& [name, value] : diagnostics::named_metrics(*score, prefix)) {
+    json[name] = json_number(value);
+  }
+  return json;
 }
 
 std::string size_text(std::int64_t bytes) {

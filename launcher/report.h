@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/host_tensor.h"
+#include "core/metrics.h"
 #include "launcher/command_line.h"
 
 namespace troupe::launcher {
@@ -34,6 +35,9 @@ void flush_output();
 
 /// JSON has no numbers that are not finite, so those become "nan", "inf" and "-inf".
 Json json_number(double value);
+
+/// An object with each metric's name after `prefix`. Without a score, it has a null loss.
+Json json_score(const std::optional<Score>& score, const std::string& prefix);
 
 /// As in "12.5 MB".
 std::string size_text(std::int64_t bytes);

@@ -1,5 +1,7 @@
 // troupe train [CONFIG.toml] [section.key=value ...]
+#include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <memory>
 #include <optional>
 
@@ -10,25 +12,86 @@
 #include "launcher/ranks.h"
 #include "launcher/signals.h"
 #include "training/run.h"
+#include "training/settings_table.h"
 #include "training/together.h"
 
 namespace troupe::launcher {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+/// Starting MPI on many hosts takes a while, whatever the timeout.
+constexpr std::chrono::seconds kLeastTimeToMeet{60};
+/// For the ranks to exit, and for the difference between the hosts' clocks.
+constexpr std::chrono::seconds kSlurmMargin{5};
+
+/// Leaves any mistake for the ranks to find again, and to report together.
+std::optional<training::SettingsRequest> read_if_valid(const std::vector<std::string>& arguments) {
+  try {
+    return training::SettingsRequest(local_file_system(), arguments);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// Hosts may differ in their cores and in where they keep things. What is there is checked later.
+void check_same_settings(compute::Communicator& communicator,
+                         const training::SettingsRequest& request) {
+  training::Values given = request.given_values();
+  std::erase_if(given, [](const auto& item) {
+    return item.first == "run.threads" || item.first == "run.dir" ||
+           training::find_setting(item.first).on_resume == training::OnResume::kByContent;
+  });
+  training::check_ranks_agree(communicator, "the ranks were given different settings",
+                              training::to_lines(given));
+}
+
+/// The earlier of the user's and Slurm's.
+std::optional<training::Deadline> find_deadline(Clock::time_point launch_time, double time_limit) {
+  std::optional<training::Deadline> deadline;
+  if (time_limit > 0) {
+    // A century is none, and far from overflowing the clock.
+    const std::chrono::duration<double> limit(std::min(time_limit, 3e9));
+    deadline = {launch_time + std::chrono::round<Clock::duration>(limit), "run.time_limit"};
+  }
+  if (const auto end = allocation_end()) {
+    const auto time = Clock::now() + (*end - std::chrono::system_clock::now()) - kSlurmMargin;
+    if (!deadline || time < deadline->time) deadline = {time, "Slurm's time limit"};
+  }
+  return deadline;
+}
+
+training::Run open_run(compute::Communicator& communicator,
+                       const training::SettingsRequest& request, Clock::time_point launch_time) {
+  ranks_have_met();
+  std::optional<training::Deadline> deadline;
+  if (communicator.place().rank == 0) {
+    deadline = find_deadline(launch_time, request.given().run.time_limit);
+  }
+  const auto idle_cores = idle_cores_warning(communicator.place().local_size);
+  training::Run run = training::open_run(local_file_system(), communicator, request, deadline);
+  if (idle_cores && run.backend->info().is_host) diagnostics::log().warning(*idle_cores);
+  defer_signals();
+  return run;
+}
+
 ExitCode train(const std::vector<std::string>& arguments) {
-  const auto launch_time = std::chrono::steady_clock::now();
+  const Clock::time_point launch_time = Clock::now();
   catch_signals();
   if (output_is_terminal()) diagnostics::log().allow_status();
+  std::optional<training::SettingsRequest> request = read_if_valid(arguments);
+  const std::chrono::seconds timeout(request ? std::llround(request->given().parallel.timeout_s)
+                                             : 0);
+  expect_ranks_within(std::max(kLeastTimeToMeet, timeout));
 
   return run_on_ranks([&](compute::Communicator& communicator) {
-    FileSystem& fs = local_file_system();
-    std::optional<training::SettingsRequest> request;
-    training::together(communicator, [&] { request.emplace(fs, arguments); });
-
-    const auto idle_cores = idle_cores_warning(communicator.place().local_size);
-    const training::Run run = training::open_run(fs, communicator, *request);
-    if (idle_cores && run.backend->info().is_host) diagnostics::log().warning(*idle_cores);
-    return actors::run_job(run, {defer_signals(), launch_time});
+    training::together(communicator, [&] {
+      if (!request) request.emplace(local_file_system(), arguments);
+    });
+    check_same_settings(communicator, *request);
+    return actors::run_job(
+        communicator, request->given(), asked_to_leave(),
+        [&](compute::Communicator& watched) { return open_run(watched, *request, launch_time); });
   });
 }
 

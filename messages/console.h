@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/metrics.h"
 #include "messages/wire.h"
 
 namespace troupe::messages {
@@ -25,6 +26,8 @@ struct RankStatus {
   std::string host;
   std::string device;
   Heartbeat latest;
+  /// Only if it is steadily slower than the rest: its work over theirs.
+  std::optional<double> slowdown;
 };
 
 /// This job's losses. Each point is the mean of `stride` steps, the last perhaps of fewer.
@@ -40,7 +43,7 @@ struct Status {
   std::int64_t step = 0;
   // Each once this job has measured it.
   std::optional<double> loss;
-  std::optional<double> eval_loss;
+  std::optional<Score> score;
   std::optional<double> step_seconds;
   std::optional<double> tokens_per_s;
   std::optional<std::int64_t> saved_step;
@@ -67,7 +70,7 @@ struct Answer {
   std::string problem;
   /// The last step taken when the order took effect.
   std::int64_t step = 0;
-  std::optional<double> eval_loss;
+  std::optional<Score> score;
   /// The steps whose checkpoints, and whose train_ds files, a new policy has removed.
   std::vector<std::int64_t> removed;
   std::vector<std::int64_t> removed_data_state;

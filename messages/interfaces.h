@@ -17,6 +17,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Discard)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Disconnected)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Dismissal)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Ending)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::Farewell)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::FromConsole)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::FromPeer)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::messages::LeftOrders)
@@ -56,10 +57,12 @@ using ShardWriterActor =
     caf::typed_actor<caf::reacts_to<Snapshot>, caf::reacts_to<WriteShard>, caf::reacts_to<Stop>>;
 
 /// A rank's end of the link. It passes messages both ways, sends the rank's heartbeats, and ends
-/// the process if the coordinator is lost.
+/// the process if rank 0 is lost.
 using UplinkActor = caf::typed_actor<
-    // Starts it, with the ShardWriter that it serves.
-    caf::reacts_to<Connected, ShardWriterActor>,
+    // Starts it.
+    caf::reacts_to<Connected>,
+    // Once the run is open: the ShardWriter that it serves.
+    caf::reacts_to<ShardWriterActor>,
     // From the link.
     caf::reacts_to<ToRank>, caf::reacts_to<Disconnected>,
     // For the link.
@@ -69,14 +72,23 @@ using UplinkActor = caf::typed_actor<
 
 // ---- On rank 0
 
-/// Decides when to save and when to leave, and watches the ranks. It never waits for anything.
+/// Decides when to save and when to leave, and answers consoles. It never waits for anything.
 using CoordinatorActor = caf::typed_actor<
-    // From the link.
-    caf::reacts_to<FromPeer>, caf::reacts_to<Disconnected>, caf::reacts_to<FromConsole>,
+    // From the Watchdog, and from the consoles' link.
+    caf::reacts_to<FromPeer>, caf::reacts_to<FromConsole>,
     // From rank 0's Worker, which speaks for all. A step's report precedes the request to save it.
     caf::reacts_to<StepReports>, caf::reacts_to<SaveRequest>, caf::reacts_to<Ending>,
     caf::reacts_to<Obeyed>,
     // From itself and from its owner.
+    caf::reacts_to<Tick>, caf::reacts_to<Stop>>;
+
+/// Ends the job when a rank is lost or hangs, from before the run is opened until the ranks part.
+using WatchdogActor = caf::typed_actor<
+    // From the link.
+    caf::reacts_to<FromPeer>, caf::reacts_to<Disconnected>,
+    // Once the run is open. It is then passed each rank's latest heartbeat, and all that follows.
+    caf::reacts_to<CoordinatorActor>,
+    // The first starts it, once all ranks are connected.
     caf::reacts_to<Tick>, caf::reacts_to<Stop>>;
 
 /// Changes the run's folder on the coordinator's behalf. It waits on the disk.
@@ -89,6 +101,8 @@ using JanitorActor = caf::typed_actor<
     caf::replies_to<Record>::with<Recorded>,
     // Looks in the journal.
     caf::replies_to<Tick>::with<LeftOrders>,
+    // Tells the journal, and a supervisor.
+    caf::reacts_to<Farewell>,
     // Frees the space of a save that will not be committed.
     caf::reacts_to<Discard>, caf::reacts_to<Stop>>;
 

@@ -29,7 +29,7 @@ struct Obeyed {
   training::Settings settings;
   /// Why they could not, if they could not.
   std::string problem;
-  std::optional<double> eval_loss;
+  std::optional<Score> score;
   /// The save that they are about to request for it.
   std::optional<SaveNumber> save;
 };
@@ -83,6 +83,16 @@ struct Ending {
   std::string reason;
   /// The step that must be committed before they may leave.
   std::optional<std::int64_t> step_to_save;
+  /// Whether `train.patience` has ended the run.
+  bool is_early = false;
+};
+
+/// How the job ends, once nothing can change that.
+struct Farewell {
+  ExitCode code = ExitCode::kSuccess;
+  std::string reason;
+  /// As in Ending.
+  bool is_early = false;
 };
 
 struct Commit {

@@ -1,5 +1,7 @@
 #include "messages/wire.h"
 
+#include <fmt/core.h>
+
 #include <cereal/archives/portable_binary.hpp>
 #include <cereal/types/optional.hpp>
 #include <cereal/types/string.hpp>
@@ -34,6 +36,16 @@ inline void epilogue(PortableBinaryInputArchive& archive, const SizeTag<size_typ
 
 }  // namespace cereal
 
+namespace troupe {
+
+template <class Archive>
+void serialize(Archive& archive, Score& score) {
+  archive(score.loss, score.tokens, score.accuracy, score.accuracy_top5,
+          score.accuracy_per_sequence);
+}
+
+}  // namespace troupe
+
 namespace troupe::checkpoint {
 
 template <class Archive>
@@ -52,7 +64,9 @@ namespace troupe::messages {
 
 template <class Archive>
 void serialize(Archive& archive, Heartbeat& beat) {
-  archive(beat.rank, beat.phase, beat.step, beat.save_progress, beat.step_ms, beat.peak_bytes);
+  archive(beat.rank, beat.phase, beat.step, beat.save_progress, beat.step_ms, beat.peak_bytes,
+          beat.device_bytes, beat.work_ms, beat.is_waiting, beat.stalled_s, beat.idle_s,
+          beat.longest_step_s);
 }
 
 template <class Archive>
@@ -61,7 +75,9 @@ void serialize(Archive& archive, ShardFailure& failure) {
 }
 
 template <class Archive>
-void serialize(Archive& /*archive*/, Pulse& /*pulse*/) {}
+void serialize(Archive& archive, Pulse& pulse) {
+  archive(pulse.phase, pulse.step);
+}
 
 template <class Archive>
 void serialize(Archive& archive, WriteShard& write) {
@@ -96,12 +112,12 @@ void serialize(Archive& archive, CheckpointRemoved& removed) {
 
 template <class Archive>
 void serialize(Archive& archive, RankStatus& rank) {
-  archive(rank.host, rank.device, rank.latest);
+  archive(rank.host, rank.device, rank.latest, rank.slowdown);
 }
 
 template <class Archive>
 void serialize(Archive& archive, Status& status) {
-  archive(status.state, status.step, status.loss, status.eval_loss, status.step_seconds,
+  archive(status.state, status.step, status.loss, status.score, status.step_seconds,
           status.tokens_per_s, status.saved_step, status.saving_step, status.saving_seconds,
           status.settings, status.ranks, status.curve.first_step, status.curve.stride,
           status.curve.points);
@@ -109,7 +125,7 @@ void serialize(Archive& archive, Status& status) {
 
 template <class Archive>
 void serialize(Archive& archive, Answer& answer) {
-  archive(answer.outcome, answer.problem, answer.step, answer.eval_loss, answer.removed,
+  archive(answer.outcome, answer.problem, answer.step, answer.score, answer.removed,
           answer.removed_data_state);
 }
 
@@ -125,8 +141,15 @@ std::string_view describe(Phase phase) {
       return "finishing";
     case Phase::kPaused:
       return "paused";
+    case Phase::kStarting:
+      return "starting";
   }
   return "in an unknown phase";
+}
+
+std::string describe(int rank, const std::string& host, Phase phase, std::int64_t step) {
+  const std::string when = phase == Phase::kStarting ? "" : fmt::format(" after step {}", step);
+  return fmt::format("rank {} on {} (last seen {}{})", rank, host, describe(phase), when);
 }
 
 template <class Message>

@@ -15,10 +15,19 @@ namespace troupe::messages {
 /// Counts a job's saves from 1. Every rank makes the same saves, so each counts for itself.
 using SaveNumber = std::int64_t;
 
-enum class Phase : std::uint8_t { kTraining, kEvaluating, kWaitingForSave, kFinishing, kPaused };
+enum class Phase : std::uint8_t {
+  kTraining,
+  kEvaluating,
+  kWaitingForSave,
+  kFinishing,
+  kPaused,
+  kStarting,
+};
 
 /// As in "waiting for a save".
 std::string_view describe(Phase phase);
+/// As in "rank 3 on node17 (last seen evaluating after step 40)".
+std::string describe(int rank, const std::string& host, Phase phase, std::int64_t step);
 
 /// Something that all ranks must do at the same step. It enters at rank 0's Worker, which passes it
 /// on when a ballot has told the others to listen.
@@ -42,7 +51,8 @@ struct Order {
   /// Rises from 1. The coordinator gives it.
   std::int64_t number = 0;
   Kind kind = Kind::kSave;
-  /// A save's pin, a dump's patterns, or settings as training::to_lines writes them.
+  /// A save's pin, a dump's patterns, the name of a time limit, or settings as training::to_lines
+  /// writes them.
   std::string text;
 };
 
@@ -62,6 +72,19 @@ struct Heartbeat {
   double step_ms = 0;
   /// The most host memory that the process has held.
   std::int64_t peak_bytes = 0;
+  /// What the rank holds on a device that has memory of its own.
+  std::int64_t device_bytes = 0;
+  /// The median of recent steps, less their waits for other ranks. 0 until there are enough.
+  double work_ms = 0;
+
+  /// Whether the Worker is waiting for other ranks.
+  bool is_waiting = false;
+  /// For how long it has not entered a step or a phase, nor heard from other ranks.
+  double stalled_s = 0;
+  /// The last part of that, in which the process has used neither a processor nor a disk.
+  double idle_s = 0;
+  /// Without evaluations and waits for a save.
+  double longest_step_s = 0;
 
   bool operator==(const Heartbeat&) const = default;
 };
@@ -78,8 +101,11 @@ using ToCoordinator = std::variant<Heartbeat, checkpoint::ShardReceipt, ShardFai
 
 // ---- From the coordinator
 
-/// The coordinator's own heartbeat.
+/// The watchdog's own heartbeat, with what rank 0 was last seen doing.
 struct Pulse {
+  Phase phase = Phase::kStarting;
+  std::int64_t step = 0;
+
   bool operator==(const Pulse&) const = default;
 };
 

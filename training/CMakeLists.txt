@@ -23,6 +23,7 @@ troupe_library(training
     local_model.cpp
     origins.cpp
     run.cpp
+    run_files.cpp
     trainer.cpp
   PUBLIC troupe_settings troupe_checkpoint troupe_compute troupe_diagnostics)
 

@@ -84,6 +84,7 @@ void Forensics::order_dump(const std::string& patterns) {
 }
 
 void Forensics::begin_step() {
+  next_position_ = trainer_.data_position();
   const DebugSettings& debug = trainer_.settings().debug;
   std::string patterns = falls_on(trainer_.step() + 1, debug.watch_every) ? debug.watch : "";
   watch_is_ordered_ = order_.has_value();
@@ -103,8 +104,7 @@ Verdict Forensics::end_step(StepOutcome& outcome) {
   // The update before this step is to blame, whatever became of this one.
   if (outcome.tally.non_finite_state > 0) return {};
 
-  position_ =
-      trainer_.data_position() - (outcome.finite ? batch_rows(trainer_.settings().train) : 0);
+  position_ = next_position_;
   Verdict verdict;
   if (!outcome.finite) verdict = replay(outcome);
   if (outcome.finite) skips_in_a_row_ = 0;
@@ -184,9 +184,7 @@ std::vector<int> Forensics::ranks_with_non_finite(std::span<const compute::State
   FiniteCheck finite(backend_);
   std::vector<double> marks(place_.size);
   for (const compute::StatePiece& piece : pieces) {
-    const auto values = compute::Matrix::dense(piece.values, DType::kFloat32, piece.rows.size(),
-                                               piece.parameter->row_size());
-    if (!finite.holds_for(values)) marks[place_.rank] = 1;
+    if (!finite.holds_for(piece.matrix())) marks[place_.rank] = 1;
   }
   communicator_.sum(marks);
   std::vector<int> ranks;
@@ -219,12 +217,8 @@ std::string Forensics::report(Recorder& recorder, std::int64_t step, bool expend
 
   const bool is_here = fault->rank == place_.rank;
   if (is_here) {
-    const Range rows = fault->micro_batch < 0
-                           ? Range{0, batch_rows(trainer_.settings().train)}
-                           : trainer_.model().micro_batch_rows().at(fault->micro_batch);
-    BatchReader reader(trainer_.dataset().train(), {rows});
-    reader.read(position_);
-    const Batch& batch = reader.micro_batches().front();
+    const Batch batch = trainer_.batch_at(
+        position_, fault->micro_batch < 0 ? std::nullopt : std::optional<int>(fault->micro_batch));
     recorder.keep_batch(batch);
     fault->step = step;
     fault->rank_name = name_of_rank(place_.rank);

@@ -88,8 +88,9 @@ class Forensics {
   bool watch_is_ordered_ = false;
   /// On a rank whose update went wrong, as the next step overwrites the evidence.
   std::unique_ptr<Recorder> bad_update_;
-  /// Of the batch of the last step that began with a good state.
+  /// Of the batch of the last step that began with a good state, and of the step under way.
   std::int64_t position_ = 0;
+  std::int64_t next_position_ = 0;
 
   std::deque<std::int64_t> transient_steps_;
   int skips_in_a_row_ = 0;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
+#include <span>
 #include <sstream>
 #include <utility>
 
@@ -47,7 +49,8 @@ diagnostics::OperandFacts facts_of(const Operand& operand, std::string name,
 }
 
 std::string layer_of(const compute::WatchedOp& op) {
-  return op.layer.empty() ? fmt::format("{}/{}", op.scope, op.op) : std::string(op.layer);
+  if (!op.layer.empty()) return std::string(op.layer);
+  return op.scope.empty() ? std::string(op.op) : fmt::format("{}/{}", op.scope, op.op);
 }
 
 std::vector<std::string> split_patterns(std::string text) {
@@ -124,6 +127,7 @@ void Recorder::see(const compute::WatchedOp& op) {
   }
   const std::string node = name_node(op);
   add_node(node, op.op, inputs);
+  if (first_embedding_.empty() && op.op == "embedding") first_embedding_ = node;
 
   const auto is_finite = [this](const Operand& output) { return finite_.holds_for(output); };
   if (is_seeking && !std::ranges::all_of(op.outputs, is_finite)) note_fault(op, node);
@@ -217,11 +221,7 @@ diagnostics::OperandFacts Recorder::examine(const Source& source, const Operand&
   HostTensor values = download(backend_, operand);
   diagnostics::OperandFacts facts = facts_of(operand, source.tensor(), values);
   if (facts.range.has_inf_or_nan() && operand.parameter == nullptr && !values.shape.empty()) {
-    const std::size_t row_bytes = values.bytes.size() / operand.rows;
-    for (std::int64_t token = 0; token < operand.rows; ++token) {
-      const TensorView row{values.dtype, values.view().bytes.subspan(token * row_bytes, row_bytes)};
-      if (diagnostics::range_of(row).has_inf_or_nan()) bad_tokens_.insert(token);
-    }
+    note_bad_rows(source, operand, values);
   }
   // One tensor can be two of an op's inputs.
   if (examined_.insert(facts.tensor).second &&
@@ -231,13 +231,48 @@ diagnostics::OperandFacts Recorder::examine(const Source& source, const Operand&
   return facts;
 }
 
+void Recorder::note_bad_rows(const Source& source, const Operand& operand,
+                             const HostTensor& values) {
+  const std::string_view role = operand.role;
+  if (role.ends_with("bias")) return;  // Attention's, which all sequences share.
+  BadRows& bad = bad_rows_.emplace_back(BadRows{.row_count = operand.rows});
+  const auto is_in = [&](const char* layer) {
+    return source.node.find(layer) != std::string::npos;
+  };
+  if (role.ends_with("hidden") || role.ends_with("cell")) {
+    bad.kind = BadRows::Kind::kSequences;
+  } else if (role == "d_kv" || is_in("/encoder/") || is_in("/cross_kv") ||
+             source.node == first_embedding_) {
+    bad.kind = BadRows::Kind::kSource;
+  }
+  const std::size_t row_bytes = values.bytes.size() / operand.rows;
+  for (std::int64_t row = 0; row < operand.rows; ++row) {
+    const TensorView numbers{values.dtype, values.view().bytes.subspan(row * row_bytes, row_bytes)};
+    if (diagnostics::range_of(numbers).has_inf_or_nan()) bad.rows.insert(row);
+  }
+}
+
 std::vector<std::int64_t> Recorder::affected_examples(const Batch& batch) const {
-  std::vector<std::int64_t> examples;
-  for (std::size_t segment = 0; segment < batch.example_ids.size(); ++segment) {
-    const auto bad = bad_tokens_.lower_bound(batch.segment_offsets[segment]);
-    if (bad != bad_tokens_.end() && *bad < batch.segment_offsets[segment + 1]) {
-      examples.push_back(batch.example_ids[segment]);
+  std::vector<std::int32_t> sequences(batch.segment_offsets.size());
+  std::iota(sequences.begin(), sequences.end(), 0);
+  // Where each segment's rows start, in the order of BadRows::Kind.
+  const std::array<std::span<const std::int32_t>, 3> layouts = {
+      batch.segment_offsets, batch.source.segment_offsets, sequences};
+
+  std::set<std::size_t> segments;
+  for (const BadRows& bad : bad_rows_) {
+    // The names decide only between layouts that have equally many rows.
+    const auto fits = [&](const auto& offsets) { return offsets.back() == bad.row_count; };
+    const auto* layout = &layouts.at(static_cast<std::size_t>(bad.kind));
+    if (!fits(*layout)) layout = std::ranges::find_if(layouts, fits);
+    if (layout == layouts.end()) continue;
+    for (const std::int64_t row : bad.rows) {
+      segments.insert(std::ranges::upper_bound(*layout, row) - layout->begin() - 1);
     }
+  }
+  std::vector<std::int64_t> examples;
+  for (const std::size_t segment : segments) {
+    if (segment < batch.example_ids.size()) examples.push_back(batch.example_ids[segment]);
   }
   return examples;
 }
@@ -251,6 +286,9 @@ void Recorder::keep_batch(const Batch& batch) {
   keep_field("batch/segment_offsets", DType::kInt32, batch.segment_offsets);
   keep_field("batch/tokens", DType::kInt32, batch.tokens);
   keep_field("batch/targets", DType::kInt32, batch.targets);
+  if (batch.source.tokens.empty()) return;
+  keep_field("batch/source_segment_offsets", DType::kInt32, batch.source.segment_offsets);
+  keep_field("batch/source_tokens", DType::kInt32, batch.source.tokens);
 }
 
 void Recorder::forget_tensors() {

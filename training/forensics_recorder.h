@@ -76,6 +76,16 @@ class Recorder {
     diagnostics::OperandFacts facts;
   };
 
+  /// The rows of one of the fault's operands that are not finite.
+  struct BadRows {
+    enum class Kind : std::uint8_t { kTargets, kSource, kSequences };
+
+    /// As far as names tell.
+    Kind kind = Kind::kTargets;
+    std::int64_t row_count = 0;
+    std::set<std::int64_t> rows;
+  };
+
   void see(const compute::WatchedOp& op);
   [[nodiscard]] std::string name_node(const compute::WatchedOp& op);
   [[nodiscard]] Source source_of(const compute::Operand& input);
@@ -84,6 +94,8 @@ class Recorder {
   void keep(const Source& source, HostTensor values);
   void note_fault(const compute::WatchedOp& op, const std::string& node);
   diagnostics::OperandFacts examine(const Source& source, const compute::Operand& operand);
+  void note_bad_rows(const Source& source, const compute::Operand& operand,
+                     const HostTensor& values);
 
   compute::Backend& backend_;
   std::string rank_folder_;
@@ -98,6 +110,8 @@ class Recorder {
   std::set<std::string> nodes_;
   /// How often each name has come up in this micro-batch.
   std::map<std::string, int> uses_;
+  /// This micro-batch's first embedding, which is the source's if there is one.
+  std::string first_embedding_;
   /// What last wrote at each address.
   std::map<const void*, Source> writers_;
   /// By parameter.
@@ -105,7 +119,7 @@ class Recorder {
 
   std::optional<diagnostics::Fault> fault_;
   std::set<std::string> examined_;
-  std::set<std::int64_t> bad_tokens_;
+  std::vector<BadRows> bad_rows_;
 };
 
 }  // namespace troupe::training

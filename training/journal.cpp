@@ -46,12 +46,20 @@ void read_value(const std::string& name, const std::string& text, Values& values
   }
 }
 
+std::int64_t read_integer(const std::string& text) {
+  return std::get<std::int64_t>(Domain{Domain::Kind::kInteger}.parse(text));
+}
+
 void read_field(const std::string& line, JournalEntry& entry) {
   const auto [name, text] = split_line(line);
   if (name == "event") {
     entry.event = text;
   } else if (name == "step") {
-    entry.step = std::get<std::int64_t>(Domain{Domain::Kind::kInteger}.parse(text));
+    entry.step = read_integer(text);
+  } else if (name == "exit_code") {
+    entry.exit_code = read_integer(text);
+  } else if (name == "text") {
+    entry.text = text;
   } else if (name.starts_with(kResolvedPrefix)) {
     read_value(name.substr(kResolvedPrefix.size()), text, entry.resolved);
   } else if (name != "time" && name != "remark") {
@@ -64,6 +72,11 @@ std::string to_text(const JournalEntry& entry) {
       fmt::format("event={}\ntime={:%FT%TZ}\n", entry.event, fmt::gmtime(std::time(nullptr)));
   if (entry.step) text += fmt::format("step={}\n", *entry.step);
   if (!entry.remark.empty()) text += fmt::format("remark={:?}\n", entry.remark);
+  if (entry.exit_code != 0) text += fmt::format("exit_code={}\n", entry.exit_code);
+  if (std::optional<std::string> line = entry.text) {
+    std::ranges::replace(*line, '\n', ' ');
+    text += fmt::format("text={}\n", *line);
+  }
   text += to_lines(entry.values);
   for (const auto& [name, value] : entry.resolved) {
     text += fmt::format("{}{}={}\n", kResolvedPrefix, name, to_toml(value));
@@ -120,11 +133,13 @@ const std::vector<std::string>& policy_names() {
   return names;
 }
 
-checkpoint::RetentionPolicy retention_policy(const CheckpointSettings& policy) {
+checkpoint::RetentionPolicy retention_policy(const Settings& settings) {
+  const CheckpointSettings& policy = settings.checkpoint;
   return {.keep = policy.keep,
           .keep_best = policy.keep_best,
           .keep_every = policy.keep_every,
-          .keep_dataset = policy.keep_dataset};
+          .keep_dataset = policy.keep_dataset,
+          .metric = settings.train.metric};
 }
 
 std::string to_lines(const Values& values) {
@@ -225,19 +240,34 @@ void StandingOrders::add(const JournalEntry& entry) {
   if (entry.event == "launch") {
     launch_with(entry.values);
     resolved_ = entry.resolved;
-    has_stopped_ = false;
+    ending_.reset();
+  } else if (entry.event == "rewind") {
+    rewind_to(entry.step.value_or(0));
+  } else if (entry.event == "failed" || entry.event == "finished_early") {
+    if (!ending_) ending_ = entry;
+  } else if (entry.event == "dump") {
+    if (entry.step && entry.text) dumps_.emplace(*entry.step, *entry.text);
   } else if (entry.event == "pause") {
     pause_ = true;
   } else if (entry.event == "stop") {
     stop_ = true;
   } else if (entry.event == "resume" || entry.event == "stopped") {
     pause_ = stop_ = false;
-    has_stopped_ = has_stopped_ || entry.event == "stopped";
+    if (entry.event == "stopped") ending_ = entry;
   } else {
     // A rate shapes the weights, so it keeps its step. A policy holds wherever the job starts.
     const std::int64_t step = entry.event == "lr" ? entry.step.value_or(0) : 0;
     for (const auto& [name, value] : entry.values) changes_.push_back({step, name, value});
   }
+}
+
+/// An order that was given after `step` itself shaped only later steps.
+void StandingOrders::rewind_to(std::int64_t step) {
+  std::erase_if(changes_, [step](const Change& change) {
+    return change.after_step >= step && (change.name == kPeakRate || change.name == kLeastRate);
+  });
+  dumps_.erase(dumps_.lower_bound(step), dumps_.end());
+  ending_.reset();
 }
 
 std::vector<std::string> StandingOrders::launch_with(const Values& given) {

@@ -18,7 +18,7 @@ namespace troupe::training {
 
 /// The settings that the console's `policy` changes.
 const std::vector<std::string>& policy_names();
-checkpoint::RetentionPolicy retention_policy(const CheckpointSettings& policy);
+checkpoint::RetentionPolicy retention_policy(const Settings& settings);
 
 /// A "name=value" on each line.
 std::string to_lines(const Values& values);
@@ -32,7 +32,8 @@ Values rescaled_rates(const OptimizerSettings& optimizer, double peak);
 struct JournalEntry {
   /// Rises from 1. The journal gives it.
   std::int64_t number = 0;
-  /// A console command, "launch", or "stopped" for a job that has honoured a stop.
+  /// A console command, "launch", "rewind", or how a job ended: "stopped" if it honoured a stop,
+  /// "finished_early" or "failed".
   std::string event;
   /// The last step that the job had taken. None if a console wrote the entry itself.
   std::optional<std::int64_t> step;
@@ -42,6 +43,10 @@ struct JournalEntry {
   Values values;
   /// What a launch came to.
   Values resolved;
+  /// A dump's patterns, or why a job ended. It is read back as one line.
+  std::optional<std::string> text;
+  /// Of a job that failed.
+  std::int64_t exit_code = 0;
 };
 
 /// Durable once it returns. Throws IoError.
@@ -69,11 +74,16 @@ class StandingOrders {
   [[nodiscard]] Values values_after(std::int64_t step) const;
   /// For a job that starts before a new rate was ordered: `values_after` each such step.
   [[nodiscard]] std::map<std::int64_t, Values> changes_beyond(std::int64_t step) const;
+  /// For a job that goes on after `step`: the patterns of the dumps that were ordered then or
+  /// later, by the step after which each was.
+  [[nodiscard]] std::multimap<std::int64_t, std::string> dumps_from(std::int64_t step) const {
+    return {dumps_.lower_bound(step), dumps_.end()};
+  }
 
   [[nodiscard]] bool pause() const { return pause_; }
   [[nodiscard]] bool stop() const { return stop_; }
-  /// Whether the latest job ended on a stop.
-  [[nodiscard]] bool has_stopped() const { return has_stopped_; }
+  /// The first entry that says how the latest job ended, if any does.
+  [[nodiscard]] const std::optional<JournalEntry>& ending() const { return ending_; }
   [[nodiscard]] std::int64_t last_entry() const { return last_entry_; }
 
  private:
@@ -84,13 +94,15 @@ class StandingOrders {
   };
 
   void add(const JournalEntry& entry);
+  void rewind_to(std::int64_t step);
 
   std::vector<Change> changes_;
+  std::multimap<std::int64_t, std::string> dumps_;
   Values given_;
   Values resolved_;
   bool pause_ = false;
   bool stop_ = false;
-  bool has_stopped_ = false;
+  std::optional<JournalEntry> ending_;
   std::int64_t last_entry_ = 0;
 };
 

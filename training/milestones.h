@@ -2,8 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <optional>
 
+#include "checkpoint/metadata.h"
 #include "training/settings.h"
 
 namespace troupe::training {
@@ -27,6 +30,24 @@ inline bool evaluates_after(std::int64_t step, const TrainSettings& train) {
 inline bool saves_after(std::int64_t step, bool evaluated, const CheckpointSettings& policy) {
   return falls_on(step, policy.every_steps) || falls_on(step, policy.keep_every) ||
          (evaluated && policy.keep_best > 0);
+}
+
+/// Only the evaluations of `evaluates_after` count, so that one which a console asks for cannot
+/// move the end of the run.
+inline void count_evaluation(std::optional<checkpoint::BestSoFar>& best, std::int64_t step,
+                             const Score& score, Metric metric) {
+  const double value = score[metric];
+  if (!best || is_better(metric, value, best->value) ||
+      (std::isnan(best->value) && !std::isnan(value))) {
+    best = {.step = step, .value = value};
+  } else {
+    ++best->evaluations_since;
+  }
+}
+
+inline bool is_out_of_patience(const std::optional<checkpoint::BestSoFar>& best,
+                               const TrainSettings& train) {
+  return train.patience > 0 && best && best->evaluations_since >= train.patience;
 }
 
 }  // namespace troupe::training

@@ -104,7 +104,7 @@ Beginning continue_from(const Launch& launch, const Path& folder) {
   }));
   const SavedRun saved = read_saved_run(launch, folder);
   Experiment experiment = resolve(launch, origin_of(saved, Origin::Kind::kCheckpoint));
-  Beginning beginning{.eval_loss = saved.metadata->eval_loss, .notes = experiment.notes};
+  Beginning beginning{.score = saved.metadata->score, .notes = experiment.notes};
 
   DataState data = survey(launch, experiment.dataset);
   together(launch.communicator, [&] {

@@ -23,7 +23,7 @@ struct Launch {
 struct Beginning {
   std::unique_ptr<Trainer> trainer;
   /// Of the starting state, if it has been evaluated.
-  std::optional<double> eval_loss;
+  std::optional<Score> score;
   /// Lines to announce, such as the settings that changed.
   std::vector<std::string> notes;
 };

@@ -4,14 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <sstream>
 #include <utility>
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/names.h"
 #include "diagnostics/log.h"
+#include "diagnostics/score_text.h"
+#include "training/milestones.h"
 #include "training/origins.h"
+#include "training/run_files.h"
 #include "training/settings_toml.h"
 #include "training/together.h"
 
@@ -19,11 +21,6 @@ namespace troupe::training {
 namespace {
 
 using diagnostics::log;
-
-constexpr const char* kConfigFileName = "config.toml";
-
-/// What is wrong with each checkpoint that was tried in vain, by step.
-using Damage = std::map<std::int64_t, std::string>;
 
 std::chrono::milliseconds at_most(std::chrono::milliseconds bound, double seconds) {
   return std::min(bound, std::chrono::milliseconds(std::llround(std::ceil(seconds * 1000))));
@@ -37,24 +34,43 @@ checkpoint::RunFolderOptions folder_options(const Settings& settings) {
           .notify = [](const std::string& line) { log().info(line); }};
 }
 
+/// Without this, a folder on one host's own disk would show only as saves that keep failing.
+void check_folder_is_shared(const Run& run, compute::Communicator& communicator,
+                            const Settings& given) {
+  const Path mark = checkpoint::job_folder(given.run.dir, run.job);
+  together(communicator, [&] {
+    try {
+      checkpoint::await_arrival(patience(given), mark, [&] { return exists(run.fs, mark); });
+    } catch (const IoError& error) {
+      throw InputError(
+          fmt::format("run.dir must be one folder that all ranks share: {}", error.what()));
+    }
+  });
+}
+
 /// Returns the steps of the run's checkpoints, rising.
 std::vector<std::int64_t> take_folder(Run& run, compute::Communicator& communicator,
                                       const Settings& given) {
   std::istringstream listed(from_first_rank(communicator, [&] {
     run.folder =
         std::make_unique<checkpoint::RunFolder>(run.fs, given.run.dir, folder_options(given));
+    run.fs.remove(Path(given.run.dir) / checkpoint::kConsoleFile);  // A dead job's.
     return fmt::format("{}", fmt::join(checkpoint::list_named_steps(run.fs, given.run.dir), " "));
   }));
+  run.job = communicator.broadcast(run.folder ? run.folder->job() : "");
+  check_folder_is_shared(run, communicator, given);
   std::vector<std::int64_t> steps;
   for (std::int64_t step = 0; listed >> step;) steps.push_back(step);
   return steps;
 }
 
+StandingOrders read_orders(FileSystem& fs, compute::Communicator& communicator, const Path& dir) {
+  return StandingOrders(
+      parse_journal(from_first_rank(communicator, [&] { return read_journal(fs, dir); })));
+}
+
 /// Returns lines that announce the orders which this launch overrules.
-std::vector<std::string> read_orders(Run& run, compute::Communicator& communicator,
-                                     const SettingsRequest& request) {
-  run.orders = StandingOrders(parse_journal(from_first_rank(
-      communicator, [&] { return read_journal(run.fs, request.given().run.dir); })));
+std::vector<std::string> overrule_orders(Run& run, const SettingsRequest& request) {
   std::vector<std::string> notes = run.orders.launch_with(request.given_values());
   for (std::string& note : notes) note += " has a new value, which replaces the console's";
   return notes;
@@ -95,105 +111,46 @@ Beginning resume_newest_whole(const Launch& launch, const StandingOrders& orders
                              dir.string()));
 }
 
-/// RUN/logs/attempt-N, for the lowest N that has no log yet.
-std::string new_attempt_stem(FileSystem& fs, const Path& dir) {
-  make_directories(fs, dir / "logs");
-  const std::vector<std::string> taken = fs.list(dir / "logs");
-  for (int number = 1;; ++number) {
-    const std::string stem = fmt::format("attempt-{:04}", number);
-    if (!std::ranges::binary_search(taken, stem + ".log")) return (dir / "logs" / stem).string();
-  }
+/// Orders that were left while the job started count from its first step.
+void read_late_orders(Run& run, compute::Communicator& communicator) {
+  run.orders = read_orders(run.fs, communicator, run.trainer->settings().run.dir);
+  Values policy = run.orders.values_after(run.trainer->step());
+  std::erase_if(policy, [](const auto& item) { return !item.first.starts_with("checkpoint."); });
+  run.trainer->amend(policy);
 }
 
-bool is_resolved_settings(const std::string& text) {
-  try {
-    return to_toml(from_toml(text, kConfigFileName)) == text;
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
-void publish_settings(Run& run, const std::string& attempt) {
+/// A best score means nothing to a launch that measures in another way.
+std::optional<checkpoint::BestSoFar> read_best(const Run& run,
+                                               compute::Communicator& communicator) {
   const Settings& settings = run.trainer->settings();
-  const Path file = Path(settings.run.dir) / kConfigFileName;
-  if (exists(run.fs, file)) {
-    if (const std::string old = read_file(run.fs, file); !is_resolved_settings(old)) {
-      const std::string copy = attempt + ".replaced-config.toml";
-      replace_file(run.fs, copy, old);
-      log().warning(fmt::format("{} now holds the resolved settings; what it held is in {}",
-                                file.string(), copy));
-    }
-  }
-  run.folder->publish(kConfigFileName, to_toml(settings));
-}
-
-void open_metrics(Run& run, const std::string& attempt) {
-  const Path file = Path(run.trainer->settings().run.dir) / diagnostics::kMetricsFileName;
-  std::string metrics = exists(run.fs, file) ? read_file(run.fs, file) : "";
-  const std::string undone =
-      diagnostics::rewind_metrics(metrics, run.saved_step.value_or(0), run.eval_loss);
-  if (!undone.empty()) replace_file(run.fs, attempt + ".undone-metrics.jsonl", undone);
-  // Always a new file: a job that was presumed dead may still have the old one open.
-  run.folder->publish(diagnostics::kMetricsFileName, metrics);
-  run.metrics = std::make_unique<diagnostics::MetricsFile>(run.fs, file);
-}
-
-void open_events(Run& run) {
-  const Path file = diagnostics::begin_events(
-      run.fs, run.trainer->settings().run.dir, run.saved_step.value_or(0), run.eval_loss,
-      [&](const std::string& name, std::string_view events) { run.folder->publish(name, events); });
-  run.events = std::make_unique<diagnostics::EventFile>(run.fs, file);
-}
-
-void prepare_folder(Run& run, const SettingsRequest& request, const Damage& damage) {
-  const std::string attempt = new_attempt_stem(run.fs, run.trainer->settings().run.dir);
-  log().copy_to(run.fs.open_to_append(attempt + ".log"));
-  for (const auto& [step, problem] : damage) run.folder->set_aside(step, problem);
-  add_to_journal(
-      run.fs, request.given().run.dir,
-      launch_entry(request.given_values(), run.trainer->settings(), run.trainer->step()));
-  // Orders left while this job was starting are newer than its launch, which must not overrule
-  // them.
-  for (const JournalEntry& entry :
-       parse_journal(read_journal(run.fs, request.given().run.dir, run.orders.last_entry()))) {
-    if (!entry.step) add_to_journal(run.fs, request.given().run.dir, entry);
-  }
-  publish_settings(run, attempt);
-  open_metrics(run, attempt);
-  open_events(run);
-}
-
-/// Without this, a folder on one host's own disk would show only as saves that keep failing.
-void check_folder_is_shared(const Run& run, compute::Communicator& communicator) {
-  const Settings& settings = run.trainer->settings();
-  const Path mark = checkpoint::job_folder(
-      settings.run.dir, communicator.broadcast(run.folder ? run.folder->job() : ""));
+  checkpoint::Metadata saved;
   together(communicator, [&] {
-    try {
-      checkpoint::await_arrival(patience(settings), mark, [&] { return exists(run.fs, mark); });
-    } catch (const IoError& error) {
-      throw InputError(
-          fmt::format("run.dir must be one folder that all ranks share: {}", error.what()));
-    }
+    const Path folder = checkpoint::checkpoint_folder(settings.run.dir, run.trainer->step());
+    saved = checkpoint::read_manifest(run.fs, folder).metadata;
   });
+  const bool compares = saved.metric == settings.train.metric &&
+                        saved.eval_examples == run.trainer->metadata().eval_examples;
+  return compares ? saved.best : std::nullopt;
 }
 
 /// The last job was asked to leave in the middle of it. It gets half of this job's time at most, or
 /// an evaluation that outlasts an allocation would hold the run at this step for ever.
-void make_up_evaluation(Run& run, std::chrono::steady_clock::time_point began) {
-  const std::chrono::duration<double> limit(run.trainer->settings().run.time_limit / 2);
-  const auto score = run.trainer->evaluate([&] {
-    const bool late = limit.count() > 0 && std::chrono::steady_clock::now() - began > limit;
+void make_up_evaluation(Run& run) {
+  const std::int64_t step = run.trainer->step();
+  const Deadline deadline = run.deadline.value_or(Deadline{});
+  const auto half = deadline.time_left() / 2;
+  run.score = run.trainer->evaluate([&] {
+    const bool late = run.deadline && deadline.time_left() < half;
     return run.trainer->poll({.signalled = late ? 1 : 0}).signalled == 0;
   });
-  if (!score) {
+  if (!run.score) {
     return log().warning(
-        fmt::format("step {} stays unevaluated, as that takes over half of run.time_limit; "
+        fmt::format("step {} stays unevaluated, as that takes over half of the time until {}; "
                     "train.eval_steps bounds an evaluation",
-                    *run.saved_step));
+                    step, deadline.name));
   }
-  run.eval_loss = score->loss;
-  log().info(fmt::format("step {}  eval loss {:.4f}", *run.saved_step, score->loss));
+  count_evaluation(run.best, step, *run.score, run.trainer->settings().train.metric);
+  log().info(fmt::format("step {}  {}", step, diagnostics::describe(*run.score)));
 }
 
 void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
@@ -206,10 +163,10 @@ void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
 
 }  // namespace
 
-Run open_run(FileSystem& fs, compute::Communicator& communicator, const SettingsRequest& request) {
+Run open_run(FileSystem& fs, compute::Communicator& communicator, const SettingsRequest& request,
+             std::optional<Deadline> deadline) {
   const Settings& given = request.given();
-  const auto began = std::chrono::steady_clock::now();
-  Run run{.fs = fs};
+  Run run{.fs = fs, .deadline = std::move(deadline)};
 
   // A folder that exists is taken first, so that a second job is refused before it claims a GPU.
   // One that does not is made last, so that a mistyped command leaves nothing behind.
@@ -217,7 +174,8 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
   const bool folder_exists = !from_first_rank(communicator, look).empty();
   std::vector<std::int64_t> steps;
   if (folder_exists) steps = take_folder(run, communicator, given);
-  std::vector<std::string> notes = read_orders(run, communicator, request);
+  run.orders = read_orders(fs, communicator, given.run.dir);
+  std::vector<std::string> notes = overrule_orders(run, request);
 
   run.backend = open_backend(communicator, given);
   const Launch launch{fs, communicator, *run.backend, request};
@@ -234,18 +192,17 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
     run.saved_step = beginning.trainer->step();
   }
   run.trainer = std::move(beginning.trainer);
-  run.eval_loss = beginning.eval_loss;
+  run.score = beginning.score;
+  if (run.saved_step) run.best = read_best(run, communicator);
   notes.insert(notes.begin(), beginning.notes.begin(), beginning.notes.end());
   describe_orders(run, notes);
   announce(*run.trainer, notes);
 
-  if (run.saved_step && !run.eval_loss && run.trainer->evaluation_is_due()) {
-    make_up_evaluation(run, began);
-  }
+  if (run.saved_step && !run.score && run.trainer->evaluation_is_due()) make_up_evaluation(run);
   together(communicator, [&] {
-    if (run.folder) prepare_folder(run, request, damage);
+    if (run.folder) begin_attempt(run, request.given_values(), damage);
   });
-  check_folder_is_shared(run, communicator);
+  read_late_orders(run, communicator);
   return run;
 }
 

@@ -8,6 +8,7 @@
 #include "checkpoint/run_folder.h"
 #include "diagnostics/metrics_file.h"
 #include "diagnostics/tensorboard.h"
+#include "training/deadline.h"
 #include "training/journal.h"
 #include "training/trainer.h"
 
@@ -16,7 +17,10 @@ namespace troupe::training {
 /// One rank's hold on a run.
 struct Run {
   FileSystem& fs;
-  /// On rank 0 only.
+  /// `RunFolder::job`.
+  std::string job;
+  // On rank 0 only.
+  std::optional<Deadline> deadline;
   std::unique_ptr<checkpoint::RunFolder> folder;
   std::unique_ptr<diagnostics::MetricsFile> metrics;
   std::unique_ptr<diagnostics::EventFile> events;
@@ -26,8 +30,9 @@ struct Run {
   /// The run's newest checkpoint, if it has one.
   std::optional<std::int64_t> saved_step;
   /// Of the state that the job starts with, if known.
-  std::optional<double> eval_loss;
-  /// The console's, as of the launch. Those that are due are in the trainer's settings.
+  std::optional<Score> score;
+  std::optional<checkpoint::BestSoFar> best;
+  /// The console's, up to the end of start-up. Those that are due are in the trainer's settings.
   StandingOrders orders;
 };
 
@@ -35,8 +40,10 @@ struct Run {
 /// config.toml and the metrics up to that point. Newer checkpoints that are proven damaged are set
 /// aside, but only once an older one has been restored.
 ///
-/// All ranks call it together. Throws JobError; a refused launch leaves the run as it was.
-Run open_run(FileSystem& fs, compute::Communicator& communicator, const SettingsRequest& request);
+/// All ranks call it together, and rank 0's `deadline` counts. Throws JobError; a refused launch
+/// leaves the run as it was.
+Run open_run(FileSystem& fs, compute::Communicator& communicator, const SettingsRequest& request,
+             std::optional<Deadline> deadline = {});
 
 /// How long to bear with a network file system before a save counts as failed.
 checkpoint::Patience patience(const Settings& settings);

@@ -20,10 +20,9 @@ Trainer::Trainer(std::unique_ptr<LocalModel> model, Experiment experiment, std::
   check_data();
 }
 
-checkpoint::Metadata Trainer::metadata(std::optional<double> eval_loss) const {
+checkpoint::Metadata Trainer::metadata() const {
   return {.step = step_,
           .update_count = model_->learner().update_count(),
-          .eval_loss = eval_loss,
           .settings = to_toml(settings()),
           .data_state = to_text(data_),
           .eval_examples = dataset().eval() != nullptr

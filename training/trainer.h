@@ -40,7 +40,7 @@ class Trainer {
   [[nodiscard]] std::int64_t data_position() const { return data_.position; }
   /// False once an update has left a NaN or an infinity in this rank's share.
   [[nodiscard]] bool state_is_finite() const { return state_is_finite_; }
-  [[nodiscard]] checkpoint::Metadata metadata(std::optional<double> eval_loss = {}) const;
+  [[nodiscard]] checkpoint::Metadata metadata() const;
   /// One of this rank's micro-batches, or else the whole global batch, of the step that began with
   /// that `data_position`. Empty if the data is bad.
   [[nodiscard]] Batch batch_at(std::int64_t data_position, std::optional<int> micro_batch) const;

@@ -1,6 +1,7 @@
 #include "actors/link/link.h"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 
 #include <boost/asio/connect.hpp>
 #include <boost/asio/io_context.hpp>
@@ -72,11 +73,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void send(std::string frame) {
-    if (frame.size() > limits_.frame_bytes) return end("a frame for it is too large");
     const FrameLength length(static_cast<std::uint32_t>(frame.size()));
     frame.insert(frame.begin(), length.data(), length.data() + sizeof length);
     backlog_bytes_ += frame.size();
-    if (backlog_bytes_ > limits_.backlog_bytes) return end("it does not read what is sent");
+    if (!outgoing_.empty() && backlog_bytes_ > limits_.backlog_bytes) {
+      return end("it does not read what is sent");
+    }
     outgoing_.push_back(std::move(frame));
     if (outgoing_.size() == 1) write_next();
   }
@@ -303,6 +305,11 @@ Link::Link(const LinkKey& key, LinkEvents events, const LinkLimits& limits)
 Link::~Link() = default;
 
 std::uint16_t Link::listen(const std::string& host, std::uint16_t port) {
+  // The usual soft limit, 1,024, is below the number of ranks in a large job.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   return hub_->listen(host, port);
 }
 

@@ -18,8 +18,9 @@ using PeerId = std::uint64_t;
 
 /// A peer that exceeds one of these is dropped, so none can make the process grow.
 struct LinkLimits {
+  /// Of a frame that the peer sends.
   std::size_t frame_bytes = std::size_t{1} << 20U;
-  /// Of frames that the peer has yet to read.
+  /// Of frames that the peer has yet to read, unless there is only one.
   std::size_t backlog_bytes = std::size_t{8} << 20U;
   /// Further callers wait in the kernel's queue.
   int open_handshakes = 64;
@@ -46,7 +47,8 @@ class Link {
   Link& operator=(const Link&) = delete;
 
   /// Accepts peers at `host`, a name or an address. Port 0 takes a free one. Returns the port.
-  /// Call it at most once. Throws IoError.
+  /// Call it at most once. It raises the process's limit on open files as far as it may.
+  /// Throws IoError.
   std::uint16_t listen(const std::string& host, std::uint16_t port);
 
   /// Tries all of `hosts` at once, and keeps the first that knows the key.

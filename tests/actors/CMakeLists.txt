@@ -5,5 +5,5 @@ troupe_test(actors
   LIBRARIES troupe_actors troupe_test_process troupe_test_support OpenSSL::SSL)
 
 troupe_test(forensics
-  SOURCES forensics_test.cpp ../compute/thread_ranks.cpp
+  SOURCES forensics_test.cpp held_up_test.cpp ../compute/thread_ranks.cpp
   LIBRARIES troupe_actors troupe_test_process troupe_test_support)

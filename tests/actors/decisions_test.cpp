@@ -42,24 +42,79 @@ TEST(Policy, TriesTheLastSaveFiveTimesOrUntilTheTimeout) {
 
 TEST(Policy, LeavesEarlyEnoughForTheStepsAndSavesThatFollow) {
   TimeBudget budget{
-      .limit = Seconds(3600), .step = Seconds(10), .save = Seconds(100), .next_look = Seconds(1)};
-  budget.elapsed = Seconds(3378);
+      .left = Seconds(222), .step = Seconds(10), .save = Seconds(100), .next_look = Seconds(1)};
   EXPECT_FALSE(must_leave(budget));
-  budget.elapsed = Seconds(3379);
+  budget.left = Seconds(221);
   EXPECT_TRUE(must_leave(budget));
-  budget.limit = Seconds(0);
-  EXPECT_FALSE(must_leave(budget));
 }
 
-TEST(Vigil, IsOverdueAfterATimeoutWithoutLife) {
+TEST(Vigil, IsOverdueWithinATimeoutWithoutLife) {
   Vigil vigil(Seconds(10));
   ASSERT_EQ(vigil.interval(), Seconds(1));
   for (int round = 0; round < 2; ++round) {
     vigil.saw_life();
-    for (int beat = 0; beat < 10; ++beat) EXPECT_FALSE(vigil.overdue_after_beat());
+    for (int beat = 0; beat < 9; ++beat) EXPECT_FALSE(vigil.overdue_after_beat());
   }
   EXPECT_TRUE(vigil.overdue_after_beat());
   EXPECT_EQ(Vigil(Seconds(1)).interval(), Seconds(0.25));
+}
+
+/// Rank 1 has been stalled for nine seconds of the ten allowed, and rank 0 waits for it.
+class Stall : public testing::Test {
+ protected:
+  /// The symptom of the first rank that has one.
+  [[nodiscard]] std::string verdict() const {
+    for (const messages::Heartbeat& rank : ranks_) {
+      if (const auto hang = find_hang(rank, ranks_, Seconds(10))) {
+        return (hang->is_its_fault ? std::to_string(rank.rank) : "?") + " " + hang->symptom;
+      }
+    }
+    return "";
+  }
+
+  std::vector<messages::Heartbeat> ranks_{
+      {.rank = 0, .is_waiting = true, .stalled_s = 10, .idle_s = 10}, {.rank = 1, .stalled_s = 9}};
+  messages::Heartbeat& late_ = ranks_[1];
+};
+
+TEST_F(Stall, OfAnIdleRankIsAHangUnlessItHasFinished) {
+  late_.idle_s = 8;
+  EXPECT_EQ(verdict(), "");
+  late_.idle_s = 9;
+  EXPECT_EQ(verdict(), "1 has done nothing for 10 s");
+  late_.phase = messages::Phase::kFinishing;
+  EXPECT_EQ(verdict(), "");
+}
+
+TEST_F(Stall, OfABusyRankIsAHangOnlyFarBeyondItsLongestStep) {
+  late_.stalled_s = 3600;
+  EXPECT_EQ(verdict(), "") << "the first step may take any time";
+  late_.longest_step_s = 360;
+  EXPECT_EQ(verdict(), "");
+  late_.longest_step_s = 300;
+  EXPECT_EQ(verdict(), "1 has got no further for 3600 s, while its longest step took 300 s");
+}
+
+TEST_F(Stall, AtTheStartLastsAsLongAsTheWorkDoes) {
+  late_ = {.rank = 1, .phase = messages::Phase::kStarting, .stalled_s = 36000, .idle_s = 50};
+  EXPECT_EQ(verdict(), "");
+  late_.idle_s = 60;
+  EXPECT_EQ(verdict(), "1 has done nothing for 60 s");
+}
+
+TEST_F(Stall, OfAllRanksInMpiBlamesNone) {
+  late_.is_waiting = true;
+  EXPECT_THAT(verdict(), testing::StartsWith("? and all other ranks have waited for each other"));
+  late_.stalled_s = 0;
+  EXPECT_EQ(verdict(), "");
+}
+
+TEST(Slowdowns, AreOfThoseWellAboveTheMedian) {
+  const std::vector<messages::Heartbeat> ranks{
+      {.work_ms = 10}, {.work_ms = 15}, {.work_ms = 11}, {.work_ms = 9}};
+  EXPECT_THAT(slowdowns(ranks),
+              testing::ElementsAre(std::nullopt, 1.5, std::nullopt, std::nullopt));
+  EXPECT_THAT(slowdowns(std::span(ranks).first(2)), testing::ElementsAre(std::nullopt, 1.5));
 }
 
 class SaveQueueTest : public testing::Test {

@@ -16,7 +16,7 @@
 #include "diagnostics/dump_dir.h"
 #include "diagnostics/dump_writer.h"
 #include "diagnostics/log.h"
-#include "tests/actors/sabotaged_backend.h"
+#include "tests/actors/sabotaged_job.h"
 #include "tests/compute/thread_ranks.h"
 #include "tests/support/faulty_file_system.h"
 #include "tests/support/training_run.h"
@@ -35,11 +35,7 @@ using testing::IsEmpty;
 using testing::Not;
 using training::Trainer;
 
-constexpr int kRanks = 3;
 constexpr int kEveryRank = -1;
-
-/// Called on each rank before it trains.
-using Sabotage = std::function<void(SabotagedBackend&, Trainer&)>;
 
 void overwrite(compute::Backend& backend, void* place, DType dtype, float value) {
   const Bfloat16 narrow = Bfloat16::from(value);
@@ -88,62 +84,6 @@ const compute::StatePiece& piece_of_second_block(const Trainer& trainer) {
     return piece.parameter->name.starts_with("blocks/1/") && piece.parameter->is_matrix();
   });
 }
-
-class Job {
- public:
-  explicit Job(const Arguments& settings = {})
-      : settings_(Arguments{"run.dir=/run", "data.train=/book.txt"} + small_settings() +
-                  Arguments{"train.steps=5", "train.precision=fp32", "model.dropout=0.1"} +
-                  settings) {
-    if (std::getenv("TROUPE_CUDA_MODULE") != nullptr) settings_.emplace_back("run.device=cuda");
-    write_file(fs, "/book.txt", sample_text(20'000));
-  }
-  ~Job() { diagnostics::log().copy_to(nullptr); }
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-
-  ExitCode train(const Sabotage& sabotage = {}) {
-    const training::SettingsRequest request(fs, settings_);
-    std::array<ExitCode, kRanks> codes{};
-    compute::testing::run_on_ranks(kRanks, [&](compute::Communicator& communicator) {
-      training::Run run = training::open_run(fs, communicator, request);
-      auto decorated = std::make_unique<SabotagedBackend>(std::move(run.backend));
-      SabotagedBackend& backend = *decorated;
-      run.backend = std::move(decorated);
-      run.trainer = training::begin_anew({fs, communicator, backend, request}).trainer;
-      if (sabotage) sabotage(backend, *run.trainer);
-      backend.downloads = 0;
-      codes.at(communicator.place().rank) = run_job(run, {asked_to_leave});
-      if (communicator.place().rank == 0) downloads = backend.downloads;
-    });
-    EXPECT_THAT(codes, testing::Each(codes[0]));
-    return codes[0];
-  }
-
-  /// The ids of rows of a step's global batch.
-  std::vector<std::int64_t> examples(std::int64_t step, Range rows) {
-    const training::Experiment experiment =
-        training::SettingsRequest(fs, settings_).resolve(fs, {});
-    Batch batch;
-    experiment.dataset.train().fill((step - 1) * experiment.settings.train.batch_size, rows, batch);
-    return batch.example_ids;
-  }
-
-  static Path dump(std::int64_t step) { return "/run/dumps/step_" + std::to_string(step); }
-  Fault fault(std::int64_t step) {
-    return diagnostics::read_notes(fs, dump(step)).value().fault.value();
-  }
-  State state(std::int64_t step) { return read_state(fs, "/run", step); }
-  std::vector<std::int64_t> saved() { return checkpoint::list_steps(fs, "/run"); }
-  std::string log() { return read_file(fs, "/run/logs/attempt-0001.log"); }
-
-  FaultyFileSystem fs;
-  std::atomic<bool> asked_to_leave = false;
-  int downloads = 0;
-
- private:
-  Arguments settings_;
-};
 
 State healthy_state(const Arguments& settings, std::int64_t step) {
   Job job(settings + Arguments{"train.stop_at=" + std::to_string(step)});
@@ -329,8 +269,15 @@ TEST(Forensics, StopsSkippingWhenEveryBatchFails) {
 
 TEST(Forensics, AddsNoWaitForTheDeviceToAHealthyStep) {
   Job job;
-  job.train();
-  EXPECT_EQ(job.downloads, 5);
+  int before_last_update = 0;
+  job.train([&](SabotagedBackend& backend, const Trainer& /*trainer*/) {
+    if (backend.collectives().rank() != 0) return;
+    backend.armed = [&] {
+      before_last_update = backend.downloads;
+      return false;
+    };
+  });
+  EXPECT_EQ(before_last_update, 4);
   EXPECT_FALSE(exists(job.fs, "/run/dumps"));
 }
 

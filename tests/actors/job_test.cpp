@@ -47,7 +47,8 @@ class Machine {
     compute::testing::run_on_ranks(2, [&](compute::Communicator& communicator) {
       ExitCode& code = codes.at(communicator.place().rank);
       try {
-        code = run_job(training::open_run(fs, communicator, request), {asked_to_leave});
+        code = run_job(communicator, request.given(), asked_to_leave,
+                       [&](auto& watched) { return training::open_run(fs, watched, request); });
       } catch (const training::JobError& error) {
         code = error.code();
       }
@@ -182,6 +183,26 @@ TEST(FailingDisk, AReadErrorStopsTheJobAndIsNotTakenForDamage) {
   EXPECT_EQ(machine.train(), ExitCode::kFailure);
   EXPECT_THAT(machine.steps(), ElementsAre(3, 6));
   EXPECT_EQ(machine.steps_taken(), 6);
+}
+
+TEST(StartUp, TakesUpTheOrdersThatAreLeftMeanwhile) {
+  Machine machine({"train.steps=4", "checkpoint.every_steps=1"});
+  machine.train({"train.stop_at=1", "checkpoint.keep=2"});
+  training::add_to_journal(machine.fs, kRun, {.event = "stop"});
+  std::once_flag restoring;
+  machine.fs.before_each([&](const Operation& operation) {
+    if (operation.name != "open" || !touches(operation, "ckpt.data")) return;
+    std::call_once(restoring, [&] {
+      training::add_to_journal(machine.fs, kRun, {.event = "resume"});
+      training::add_to_journal(
+          machine.fs, kRun, {.event = "policy", .values = {{"checkpoint.keep", std::int64_t{9}}}});
+    });
+  });
+  // The launch's new value is older than the policy, and must not overrule it.
+  ASSERT_EQ(machine.train({"checkpoint.keep=1"}), ExitCode::kSuccess);
+  EXPECT_THAT(machine.steps(), ElementsAre(1, 2, 3, 4));
+  machine.train({"checkpoint.keep=1", "train.steps=5"});
+  EXPECT_THAT(machine.steps(), ElementsAre(1, 2, 3, 4, 5));
 }
 
 TEST(PowerLoss, NeverLeavesACheckpointWhoseStepsAreMissingFromTheMetrics) {

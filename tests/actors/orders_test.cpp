@@ -69,6 +69,19 @@ TEST(StandingOrders, ARateThatWasOrderedAfterARewindHidesAnOlderOne) {
               ElementsAre(testing::Pair(100, peak(0.25)), testing::Pair(500, peak(0.25))));
 }
 
+TEST(StandingOrders, ARewindDropsTheRatesAndDumpsThatShapedLaterSteps) {
+  const StandingOrders orders({{.event = "lr", .step = 99, .values = peak(0.5)},
+                               {.event = "dump", .step = 99, .text = "early"},
+                               {.event = "lr", .step = 100, .values = peak(9)},
+                               {.event = "dump", .step = 120, .text = "late"},
+                               {.event = "policy", .step = 130, .values = keep(7)},
+                               {.event = "failed", .exit_code = 3},
+                               {.event = "rewind", .step = 100}});
+  EXPECT_EQ(orders.values_after(1000), (Values{*keep(7).begin(), *peak(0.5).begin()}));
+  EXPECT_THAT(orders.dumps_from(0), ElementsAre(testing::Pair(99, "early")));
+  EXPECT_FALSE(orders.ending());
+}
+
 class Desk : public testing::Test {
  protected:
   /// The Workers will make it their save number 2, of step 7.

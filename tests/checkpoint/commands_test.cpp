@@ -222,7 +222,7 @@ TEST_F(Ckpt, AveragesWeightsIntoACheckpointOfItsOwn) {
   const std::string mean = scratch_ / "deep/mean/";
   EXPECT_EQ(json_of({"average", "--to", mean, run_ + "@1", run_ + "@3"})["averaged"], 3);
   EXPECT_EQ(verify_checkpoint(fs_, mean, 1), verify_checkpoint(fs_, run_ + "/checkpoint_3", 1));
-  EXPECT_EQ(read_metadata(fs_, mean).eval_loss, std::nullopt);
+  EXPECT_EQ(read_metadata(fs_, mean).score, std::nullopt);
   // The sample's values rise evenly with the step.
   StateLayout weights = sample_layout();
   weights.slots.clear();

@@ -113,8 +113,14 @@ TEST_F(Pins, AreNotNeededToSpareOtherFilesOrLinks) {
 }
 
 TEST(Retention, KeepsWhatAnyRuleKeeps) {
-  const std::vector<SavedStep> saved{{10, 2.0}, {20, 1.0},       {30, NAN}, {40, -INFINITY},
-                                     {50, 1.0}, {60, 0.5, true}, {70},      {80, 3.0}};
+  const std::vector<SavedStep> saved{{10, Score{2.0}},
+                                     {20, Score{1.0}},
+                                     {30, Score{NAN}},
+                                     {40, Score{-INFINITY}},
+                                     {50, Score{1.0}},
+                                     {60, Score{0.5}, true},
+                                     {70},
+                                     {80, Score{3.0}}};
   const auto removed = [&](const RetentionPolicy& policy) {
     return plan_retention(saved, policy).remove;
   };
@@ -127,6 +133,19 @@ TEST(Retention, KeepsWhatAnyRuleKeeps) {
   EXPECT_EQ(plan_retention(saved, {.keep = 4, .keep_dataset = 2}).remove_data_state,
             (Steps{40, 50}));
   EXPECT_EQ(best_first(saved), (Steps{60, 50, 20, 10, 80}));
+}
+
+TEST(Retention, FollowsTheMetricAndKeepsTheBestOfThoseThatRecordedOnlyALoss) {
+  const auto scored = [](std::int64_t step, double loss, double accuracy) {
+    return SavedStep{.step = step,
+                     .score = Score{.loss = loss, .accuracy = accuracy},
+                     .metric = Metric::kAccuracy};
+  };
+  const std::vector<SavedStep> saved{scored(1, 0.5, NAN), scored(2, 0.6, NAN), scored(3, 2.0, 0.9),
+                                     scored(4, 3.0, 0.9), scored(5, 1.0, 0.8), scored(6, 1.5, 0.1)};
+  EXPECT_EQ(best_first(saved), (Steps{3, 4, 5, 6}));
+  EXPECT_EQ(plan_retention(saved, {.keep = 1, .keep_best = 1, .metric = Metric::kAccuracy}).remove,
+            (Steps{2, 4, 5}));
 }
 
 class Runs : public testing::Test {
@@ -152,7 +171,7 @@ TEST_F(Runs, CommitAFolderThatIsUsableAlone) {
             "all_model_checkpoint_paths: \"checkpoint_7/ckpt\"\n");
   const Metadata metadata = read_metadata(fs_, "run/checkpoint_7");
   EXPECT_EQ(metadata.update_count, 6);
-  EXPECT_EQ(metadata.eval_loss, 1.25);
+  EXPECT_EQ(metadata.score, Score{.loss = 1.25});
   EXPECT_EQ(metadata.settings, sample_metadata(7).settings);
   EXPECT_EQ(metadata.attachments, sample_metadata(7).attachments);
 }

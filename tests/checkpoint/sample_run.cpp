@@ -61,12 +61,12 @@ RestoreRequest RankState::restore_request(const Path& checkpoint) const {
 }
 
 Metadata sample_metadata(std::int64_t step, std::optional<double> eval_loss) {
-  return {step,
-          step - 1,
-          eval_loss,
-          "[train]\nsteps = 100\n",
-          "position " + std::to_string(step),
-          {{"tokenizer.json", "{}"}}};
+  return {.step = step,
+          .update_count = step - 1,
+          .score = eval_loss ? std::optional(Score{.loss = *eval_loss}) : std::nullopt,
+          .settings = "[train]\nsteps = 100\n",
+          .data_state = "position " + std::to_string(step),
+          .attachments = {{"tokenizer.json", "{}"}}};
 }
 
 SampleJob::SampleJob(FileSystem& fs, Patience patience, Path run)

@@ -20,13 +20,14 @@ StepRecord record(std::int64_t step, double step_ms = 500) {
 TEST(MetricsFile, WritesALineAStepWithNullForNaN) {
   const ScratchDir dir;
   StepRecord evaluated = record(2);
-  evaluated.eval_loss = NAN;
+  evaluated.score = {NAN, 1, 0.5, NAN, NAN};
   MetricsFile(local_file_system(), dir / "m").append(std::vector{record(1), evaluated});
   const std::string rest =
       R"("loss":2.5,"lr":0.1,"grad_norm":3.0,"step_ms":500.0,"tokens_per_s":2000.0,)"
       R"("save_wait_ms":0.0)";
   EXPECT_EQ(read_file(local_file_system(), dir / "m"),
-            "{\"step\":1," + rest + "}\n{\"step\":2," + rest + ",\"eval_loss\":null}\n");
+            "{\"step\":1," + rest + "}\n{\"step\":2," + rest +
+                ",\"eval_loss\":null,\"eval_accuracy\":0.5}\n");
 }
 
 TEST(RewindMetrics, TakesLaterAndTornLinesOff) {
@@ -40,10 +41,12 @@ TEST(RewindMetrics, TakesLaterAndTornLinesOff) {
 
 TEST(RewindMetrics, EndsTheLastLineAndAddsAnEvaluationToItsOwnStepOnly) {
   std::string metrics = "{\"step\":1}\n{\"step\":2}";
-  rewind_metrics(metrics, 3, 0.5);
+  const Score only_loss{0.5, 0, NAN, NAN, NAN};
+  rewind_metrics(metrics, 3, only_loss);
   EXPECT_EQ(metrics, "{\"step\":1}\n{\"step\":2}\n");
-  rewind_metrics(metrics, 2, 0.5);
-  EXPECT_EQ(metrics, "{\"step\":1}\n{\"step\":2,\"eval_loss\":0.5}\n");
+  rewind_metrics(metrics, 2, only_loss);
+  EXPECT_EQ(metrics,
+            "{\"step\":1}\n{\"step\":2,\"eval_loss\":0.5,\"eval_neg_log_perplexity\":-0.5}\n");
 }
 
 class Screen : public testing::Test {

@@ -299,7 +299,7 @@ Dump chain(std::int64_t step, bool expendable, const std::vector<std::size_t>& s
 
 TEST(DumpFolder, KeepsADumpWithinTheLimitAndSaysWhatItLacks) {
   FaultyFileSystem fs;
-  DumpFolder(fs, "/run/dumps", kLimit).write(chain(7, false, {600, 500, 300}));
+  DumpFolder(fs, "/run/dumps", kLimit).write(chain(7, false, {500, 500, 300}));
   const auto after_crash = fs.after_crash(FaultyFileSystem::Crash::kPower);
   const DumpDir dir(*after_crash, "/run/dumps/step_7");
   EXPECT_EQ(dir.step(), 7);
@@ -331,8 +331,29 @@ TEST(DumpFolder, RemovesOnlyExpendableDumpsOldestFirstEvenAfterARestart) {
   DumpFolder next_job(fs, "/dumps", kLimit);
   next_job.write(chain(10, true));
   EXPECT_THAT(fs.list("/dumps"), ElementsAre("step_10", "step_9.mine"));
-  for (int twice = 0; twice < 2; ++twice) next_job.write(chain(11, false));
+  for (int twice = 0; twice < 2; ++twice) next_job.write(chain(11, false, {100}));
   EXPECT_THAT(fs.list("/dumps"), ElementsAre("step_11", "step_11.1", "step_9.mine"));
+}
+
+TEST(DumpFolder, CutsANewDumpToWhatTheKeptOnesLeaveAndSavesRoomForAFault) {
+  FaultyFileSystem fs;
+  DumpFolder folder(fs, "/dumps", kLimit);
+  const std::int64_t bytes = folder.write(chain(1, false, {500})).notes.bytes;
+  const DumpNotes cut = folder.write(chain(2, false, {230, 200, 10})).notes;
+  EXPECT_EQ(DumpDir(fs, "/dumps/step_2").size(), 1);
+  EXPECT_THAT(describe(cut.left_out), HasSubstr("no room for 2 more"));
+  EXPECT_THAT([&] { folder.write(chain(3, false)); },
+              testing::ThrowsMessage<Error>(HasSubstr("no room within debug.max_dump_mb")));
+
+  Dump fault = chain(4, false, {80});
+  fault.notes.fault = Fault{};
+  const DumpNotes evidence = folder.write(fault).notes;
+  EXPECT_EQ(evidence.tensors, 1);
+  EXPECT_LE(bytes + cut.bytes + evidence.bytes, kLimit);
+  EXPECT_THAT(fs.list("/dumps"), ElementsAre("step_1", "step_2", "step_4"));
+
+  remove_tree(fs, "/dumps/step_1");
+  EXPECT_EQ(folder.write(chain(5, false, {200})).notes.tensors, 1);
 }
 
 TEST(DumpFolder, LeavesNothingBehindOnAFullDisk) {
@@ -400,8 +421,8 @@ TEST(Events, HoldEachStepOnceHoweverFarARunGoesBack) {
   FaultyFileSystem fs;
   fs.make_directory("/run");
   const auto job = [&](std::int64_t from, std::int64_t to, double loss,
-                       std::optional<double> eval_loss = {}) {
-    const Path file = begin_events(fs, "/run", from, eval_loss, [&](const auto& name, auto bytes) {
+                       std::optional<Score> score = {}) {
+    const Path file = begin_events(fs, "/run", from, score, [&](const auto& name, auto bytes) {
       replace_file(fs, "/run/" + name, bytes);
     });
     EventFile events(fs, file);
@@ -419,11 +440,11 @@ TEST(Events, HoldEachStepOnceHoweverFarARunGoesBack) {
 
   EventFile presumed_dead = job(0, 3, 9);
   fs.open_to_append("/run/" + fs.list("/run").back())->append("torn");
-  job(2, 4, 8, 7.5);
+  job(2, 4, 8, Score{7.5});
   presumed_dead.append_save(2, 99);
   EXPECT_THAT(all(), ElementsAre("1 start", "1 loss 9.0", "2 loss 9.0", "1 save_s 0.5", "3 start",
                                  "2 eval_loss 7.5", "3 loss 8.0", "4 loss 8.0", "3 save_s 0.5"));
-  job(2, 2, 0, 7.5);
+  job(2, 2, 0, Score{7.5});
   const Names scalars = all();
   EXPECT_EQ(std::ranges::count(scalars, "2 eval_loss 7.5"), 1);
   job(1, 2, 6);

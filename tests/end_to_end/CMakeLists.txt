@@ -12,8 +12,8 @@ target_compile_options(troupe_test_process PRIVATE -O0)
 add_dependencies(troupe_test_process troupe)
 
 troupe_test(end_to_end
-  SOURCES checkpoints_test.cpp command_line_test.cpp mistakes_test.cpp survival_test.cpp
-    training_test.cpp
+  SOURCES checkpoints_test.cpp command_line_test.cpp experiments_test.cpp mistakes_test.cpp
+    ranks_test.cpp survival_test.cpp training_test.cpp
   LIBRARIES troupe_test_process nlohmann_json::nlohmann_json)
 
 troupe_test(dumps_end_to_end

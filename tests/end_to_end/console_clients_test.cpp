@@ -11,6 +11,7 @@
 
 #include "actors/console_link.h"
 #include "actors/link/key_only_tls.h"
+#include "checkpoint/names.h"
 #include "tests/end_to_end/steered_run.h"
 #include "tests/support/socket.h"
 
@@ -130,7 +131,7 @@ class UnrulyClients : public testing::Test {
     std::signal(SIGPIPE, SIG_IGN);
     run.launch();
     run.await_steps(50);
-    address = actors::ConsoleAddress::from_text(contents(run.dir() / actors::kConsoleFile));
+    address = actors::ConsoleAddress::from_text(contents(run.dir() / checkpoint::kConsoleFile));
     actors::use_key_only(context.get(), address.key);
     bytes_before_ = resident_bytes();
   }
@@ -174,7 +175,7 @@ class UnrulyClients : public testing::Test {
 
 TEST_F(UnrulyClients, NeedTheKeyThatOnlyTheOwnerCanRead) {
   using std::filesystem::perms;
-  EXPECT_EQ(std::filesystem::status(run.dir() / actors::kConsoleFile).permissions(),
+  EXPECT_EQ(std::filesystem::status(run.dir() / checkpoint::kConsoleFile).permissions(),
             perms::owner_read | perms::owner_write);
   ASSERT_THAT(address.hosts, ElementsAre("127.0.0.1"));
   actors::ConsoleAddress wrong = address;

@@ -1,6 +1,7 @@
 // The console's commands, against real jobs and the folders that they leave.
 #include <csignal>
 
+#include "checkpoint/run_folder.h"
 #include "tests/end_to_end/steered_run.h"
 
 namespace troupe {
@@ -43,6 +44,8 @@ TEST(Console, SteersThreeRanksWithoutChangingABit) {
   EXPECT_THAT(run.steps(), ElementsAre(paused, last));
   EXPECT_THAT(listing(dump["path"].get<std::string>()), Not(IsEmpty()));
   EXPECT_THAT(column(run.metrics(), "eval_loss"), ElementsAre(evaluated["loss"].get<double>()));
+  EXPECT_THAT(column(run.metrics(), "eval_accuracy"),
+              ElementsAre(evaluated["accuracy"].get<double>()));
   EXPECT_EQ(run.ask({"status"})["state"], "stopped");
 
   const SteeredRun untouched({"data.eval_fraction=0.1", "train.eval_every=0"});
@@ -139,6 +142,55 @@ TEST(Console, APauseSurvivesARestartAndARemovedLastStepIsSavedAgain) {
   EXPECT_THAT(run.steps(), IsEmpty());
   EXPECT_EQ(run.ask({"stop"})["step"], paused);
   EXPECT_THAT(run.steps(), ElementsAre(paused));
+}
+
+TEST(Console, APausedJobRetriesAFailedSaveAndItsDumpOutlivesARequeue) {
+  SteeredRun run;
+  run.launch({}, 2);
+  run.await_steps(1);
+  const std::int64_t paused = run.ask({"pause"})["step"];
+  limit_file_size(run.job().pid_of_rank(1), 1000);
+  expect_failure(run.console({"save"}), 1, "was not saved");
+  limit_file_size(run.job().pid_of_rank(1), RLIM_INFINITY);
+  run.job().await("the retry", [&] { return run.newest_step() == paused; });
+  EXPECT_EQ(run.ask({"status"})["state"], "paused");
+
+  run.ask({"dump", "classifier"});
+  run.job().kill_all();
+  run.ask({"resume"});
+  run.train({stop_at(paused + 2)});
+  run.train({stop_at(paused + 3)});
+  EXPECT_THAT(listing(run.dir() / "dumps"), ElementsAre("step_" + std::to_string(paused + 1)));
+}
+
+TEST(Console, ARunThatMetANanIsFailedUntilARewindDropsTheRateThatCausedIt) {
+  SteeredRun run({"optimizer.schedule=constant"});
+  run.train({stop_at(2)});
+  run.launch();
+  run.ask({"lr", "1e6"});
+  EXPECT_EQ(run.job().wait().code, 3);
+  const Json status = run.ask({"watch"});
+  EXPECT_EQ(status["state"], "failed");
+  EXPECT_EQ(status["exit_code"], 3);
+  EXPECT_THAT(status["reason"].get<std::string>(), HasSubstr("not finite"));
+
+  const auto end = std::ssize(run.metrics()) + 1;
+  ASSERT_EQ(run_troupe({"ckpt", "rewind", run.dir(), "2"}).code, 0);
+  EXPECT_EQ(run.ask({"status"})["state"], "queued");
+  run.train({stop_at(end)});
+  EXPECT_THAT(column(run.metrics(), "lr"), testing::Each(0.01));
+}
+
+TEST(Console, ARunIsStartingOnlyWhileThatJobLives) {
+  const SteeredRun run;
+  std::filesystem::create_directories(run.dir() / ".job-1-1-1-1-elsewhere/beat-7");
+  EXPECT_EQ(run.ask({"status"})["state"], "queued");
+  std::filesystem::remove_all(run.dir() / ".job-1-1-1-1-elsewhere");
+  {
+    const checkpoint::RunFolder taken(local_file_system(), run.dir());
+    EXPECT_EQ(run.ask({"status"})["state"], "starting");
+  }
+  EXPECT_EQ(run.ask({"status"})["state"], "queued");
 }
 
 TEST(Console, WorksOnTheFolderOfAQueuedOrFinishedRun) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
 #include "tests/support/training_run.h"
 
@@ -32,6 +33,14 @@ inline void expect_same_bits(const TrainingRun& run, const TrainingRun& referenc
                              std::int64_t step) {
   EXPECT_THAT(differences(run.state(step), reference.state(step)), IsEmpty());
   EXPECT_EQ(untimed(run.metrics()), untimed(reference.metrics()));
+}
+
+/// From now on the process cannot write a file larger than `bytes`.
+inline void limit_file_size(pid_t process, rlim_t bytes) {
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  limit.rlim_cur = std::min(bytes, limit.rlim_max);
+  ASSERT_EQ(prlimit(process, RLIMIT_FSIZE, &limit, nullptr), 0);
 }
 
 /// The names in a folder.

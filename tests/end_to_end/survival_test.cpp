@@ -1,12 +1,11 @@
 // What happens to a live job: signals, kills, rivals and disks that refuse.
-#include <sys/resource.h>
-
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <random>
 #include <thread>
 
+#include "core/host_name.h"
 #include "tests/end_to_end/expectations.h"
 #include "tests/support/token_shards.h"
 
@@ -25,14 +24,6 @@ void expect_no_trace(const TrainingRun& run, const Arguments& settings, int rank
   reference.train({stop_at(end), "checkpoint.every_steps=0"}, ranks);
   expect_same_bits(run, reference, end);
   EXPECT_THAT(listing(run.dir()), Not(Contains(StartsWith("."))));
-}
-
-/// From now on the process cannot write a file larger than `bytes`.
-void limit_file_size(pid_t process, rlim_t bytes) {
-  rlimit limit{};
-  getrlimit(RLIMIT_FSIZE, &limit);
-  limit.rlim_cur = std::min(bytes, limit.rlim_max);
-  ASSERT_EQ(prlimit(process, RLIMIT_FSIZE, &limit, nullptr), 0);
 }
 
 std::int64_t resident_kib(pid_t process) {
@@ -96,6 +87,23 @@ TEST(TimeLimit, SavesAndLeaves) {
   EXPECT_THAT(run.steps(), ElementsAre(run.metrics().size()));
 }
 
+TEST(TimeLimit, OfSlurmIsKeptWhetherItsEnvironmentOrSqueueTellsIt) {
+  const TrainingRun run({kEndless, "run.time_limit=1h"});
+  const auto soon = [] { return std::to_string(std::time(nullptr) + 6); };
+  const std::string squeue = run.files.write("squeue",
+                                             "#!/bin/sh\n[ \"$SLURM_TIME_FORMAT $*\" = '%s -h -j "
+                                             "77 -o %e' ] && echo $(($(date +%s) + 6))\n");
+  std::filesystem::permissions(squeue, std::filesystem::perms::owner_all);
+  for (const Arguments& environment :
+       {Arguments{"SLURM_JOB_END_TIME=" + soon()},
+        Arguments{"SLURM_JOB_ID=77", "PATH=" + run.files.path().string() + ":/usr/bin:/bin"}}) {
+    const Outcome outcome = Process(Arguments{"env"} + environment + run.command()).wait();
+    EXPECT_EQ(outcome.code, kPreempted) << outcome;
+    EXPECT_THAT(outcome.out, HasSubstr("left before Slurm's time limit"));
+    EXPECT_EQ(run.newest_step(), run.metrics().size());
+  }
+}
+
 TEST(SecondJob, IsRefusedAndDisturbsNothing) {
   const TrainingRun run({kEndless});
   Process first(run.command());
@@ -130,14 +138,29 @@ TEST(SecondJob, TakesOverFromAStoppedOneThatCanThenChangeNothing) {
 TEST(Heartbeats, NameAStoppedRankAndEndTheJob) {
   for (const int rank : {0, 1}) {
     const TrainingRun run({kEndless, "parallel.timeout_s=2"});
-    Process job(run.command({}, 2));
+    const Path ending = run.files / "ending";
+    Process job(run.command({}, 2), {"TROUPE_ENDING_FILE=" + ending.string()});
     await_first_step(job);
     kill(job.pid_of_rank(rank), SIGSTOP);
     const Outcome outcome = job.wait();
     EXPECT_EQ(outcome.code, 1);
     EXPECT_THAT(outcome.err,
                 testing::ContainsRegex("rank " + std::to_string(rank) + " on .*silent for 2 s"));
+    EXPECT_THAT(contents(ending), StartsWith("1\n" + host_name() + "\n"));
+    EXPECT_THAT(run_troupe({"console", run.dir(), "status"}).out,
+                testing::ContainsRegex("is failed: its job ended with code 1: .*silent"));
   }
+}
+
+TEST(Heartbeats, NameARankThatStopsWhileTheJobStarts) {
+  const TrainingRun run({kEndless});
+  // Rank 0 waits for this job's lease to run out.
+  std::filesystem::create_directories(run.dir() / ".job-1-1-1-1-elsewhere");
+  Process job(run.command({"parallel.timeout_s=3"}, 2));
+  job.await_text("has not given up");
+  kill(job.pid_of_rank(1), SIGSTOP);
+  expect_failure(job.wait(), 1,
+                 "rank 1 on " + host_name() + " (last seen starting) has been silent");
 }
 
 TEST(FailedSaves, OnOneRankAreReportedAndTriedAgainWhileTrainingGoesOn) {

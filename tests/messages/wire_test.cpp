@@ -23,7 +23,13 @@ TEST(Wire, CarriesEveryFieldToTheCoordinator) {
                        .step = 9,
                        .save_progress = 11,
                        .step_ms = 2.5,
-                       .peak_bytes = 1LL << 33};
+                       .peak_bytes = 1LL << 33,
+                       .device_bytes = 1LL << 36,
+                       .work_ms = 2.25,
+                       .is_waiting = true,
+                       .stalled_s = 3,
+                       .idle_s = 2,
+                       .longest_step_s = 0.5};
   EXPECT_EQ(round_trip<ToCoordinator>(beat), beat);
   const ShardFailure failure{attempt(), std::string("no\0space", 8)};
   EXPECT_EQ(round_trip<ToCoordinator>(failure), failure);
