@@ -188,7 +188,7 @@ Key find_key(const std::map<std::string, Key>& keys, const std::string& name, Cl
                                nearest(name, known)));
 }
 
-/// mpirun puts these variables on its ssh command line, between double quotes and unescaped.
+/// mpirun puts these variables on its ssh command line, at best between double quotes.
 Words variables_unfit_for_ssh(const Cluster& cluster) {
   std::map<std::string, std::string> all = cluster.environment;
   for (char* const* entry = environ; *entry != nullptr; ++entry) {
@@ -198,6 +198,8 @@ Words variables_unfit_for_ssh(const Cluster& cluster) {
   }
   Words names;
   for (const auto& [name, value] : all) {
+    if (name == "OPAL_PREFIX" && !value.empty() && shell_word(value) != value)
+      names.push_back(name);
     if (!name.starts_with("OMPI_MCA_") && !name.starts_with("PMIX_MCA_")) continue;
     if (!is_made_of(name, "_") || value.find_first_of("\"$`\\!\n") != std::string::npos) {
       names.push_back(name);
@@ -222,8 +224,7 @@ Words ssh_conflicts(const Cluster& cluster) {
   if (ssh.command.empty()) problems.emplace_back("ssh.command is empty");
   for (const std::string& name : variables_unfit_for_ssh(cluster)) {
     problems.push_back(fmt::format(
-        "mpirun would let other hosts' shells interpret the variable {}; take the quotes, "
-        "dollars, backslashes, exclamation marks and line ends out of it",
+        "mpirun would let other hosts' shells interpret the variable {}; give it a plain value",
         name));
   }
   return problems;

@@ -100,11 +100,11 @@ class Watcher {
             .reason = fmt::format("{} ended with code {}", starter_, number)};
   }
 
-  /// On SIGHUP mpirun and srun clear up on other hosts too, if they still can.
+  /// mpirun's daemons end their ranks when it is killed, but srun has to tell Slurm first.
   [[nodiscard]] JobEnding cut_short(JobEnding ending, Seconds pause) const {
-    if (child_.wait(pause)) return ending;
+    if (child_.wait(pause) || starter_ != "srun") return ending;
     child_.signal(SIGHUP);
-    std::ignore = child_.wait(Seconds(2));
+    std::ignore = child_.wait(Seconds(10));
     return ending;
   }
 

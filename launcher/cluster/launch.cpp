@@ -7,6 +7,8 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/retry.h"
+#include "data/file_patterns.h"
+#include "diagnostics/log.h"
 #include "launcher/cluster/hosts.h"
 #include "launcher/cluster/job_command.h"
 #include "launcher/cluster/slurm.h"
@@ -43,6 +45,16 @@ class LogFolder {
   FileSystem& fs_;
   std::vector<Path> made_;
 };
+
+/// So that a slip shows before the wait in the queue. The nodes may have files that this host
+/// lacks.
+void warn_of_missing_data(FileSystem& fs, const training::DataSettings& data) {
+  try {
+    if (!data.train.empty()) data::find_files(fs, data.train);
+  } catch (const Error& error) {
+    diagnostics::log().warning(fmt::format("data.train, as seen from here: {}", error.what()));
+  }
+}
 
 Invocation under_supervisor(const Cluster& cluster, const Supervision& supervision,
                             Invocation job) {
@@ -96,6 +108,7 @@ ExitCode launch(LaunchArguments arguments) {
 
   LogFolder logs(fs, supervision.run);
   if (batch) {
+    warn_of_missing_data(fs, given.data);
     submit(fs, cluster, supervision.run, text);
     logs.keep();
     return ExitCode::kSuccess;

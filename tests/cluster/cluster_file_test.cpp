@@ -109,13 +109,7 @@ TEST(JobCommand, LeavesOutAParameterThatTheUserGives) {
 }
 
 TEST(ShellWords, ReachAProgramUnchanged) {
-  const Words words = {kAwkwardText,
-                       "",
-                       "~",
-                       "a\r\n'\\\x1b[2J\xc2\x9b\xff"
-                       "7",
-                       "{a,b}",
-                       "!x"};
+  const Words words = {kAwkwardText, "", "~", "a\r\n'\\\x1b[2J\xc2\x9b\3777", "{a,b}", "!x"};
   std::string expected;
   for (const std::string& word : words) expected += "<" + word + ">";
   const std::string line = shell_line(Words{"printf", "<%s>"} + words);

@@ -107,7 +107,7 @@ TEST(Restarts, PauseEverLonger) {
 TEST(JobWatch, EndsAStarterThatHangsAndAllThatItStarted) {
   const ScratchDir files;
   const std::atomic<bool> never = false;
-  const std::string hang = R"(trap '' HUP; set -m; sleep 600 & echo $! >"$0/pid"; wait)";
+  const std::string hang = R"(set -m; sleep 600 & echo $! >"$0/pid"; wait)";
   const JobEnding ending = watch_job(local_file_system(), {{"bash", "-c", hang, files.path()}},
                                      {files.path(), files / "ending", Seconds(1), never});
   EXPECT_EQ(ending.code, ExitCode::kFailure);
@@ -196,6 +196,7 @@ TEST_F(BatchJob, AllocationsThatAchieveNothingAreBounded) {
 }
 
 TEST_F(BatchJob, IsRefusedEarlyIfSlurmCannotRunIt) {
+  EXPECT_THAT(Process(run.launch({"data.train=missing.txt"})).wait().err, HasSubstr("missing.txt"));
   run.fake("sbatch", "echo Invalid account >&2; exit 1");
   expect_failure(Process(run.launch()).wait(), 2, "Invalid account");
   run.fake("srun", "echo none pmi2");
