@@ -7,7 +7,7 @@ import argparse
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from benchmarks.shapes import SHAPES, Shape
 from tests.reference.gpt2 import AdamWSettings, ClippedAdamW, Gpt2, Sizes
 
 SHAPE_OPTIONS = ("batch", "length", "warmup_steps", "timed_steps")
+Build = Callable[[Shape], torch.nn.Module]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -33,14 +34,18 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def train(shape: Shape, options: argparse.Namespace) -> Iterator[float]:
-    """Yields each step's loss, once the device has finished the step."""
-    device = torch.device(options.device)
+def build_gpt2(shape: Shape) -> torch.nn.Module:
     sizes = Sizes(
         shape.layers, shape.width, shape.heads, 4 * shape.width, shape.vocab, shape.context
     )
+    return Gpt2(sizes, padded_vocab=-(-shape.vocab // 64) * 64)
+
+
+def train(shape: Shape, options: argparse.Namespace, build: Build) -> Iterator[float]:
+    """Yields each step's loss, once the device has finished the step."""
+    device = torch.device(options.device)
     with device:
-        model = Gpt2(sizes, padded_vocab=-(-shape.vocab // 64) * 64)
+        model = build(shape)
         # Made in advance, so that PyTorch pays nothing for reading data.
         batches = torch.randint(shape.vocab, (shape.steps, 2, shape.batch, shape.length))
     optimizer = ClippedAdamW(model, AdamWSettings(lr=1e-4))
@@ -58,7 +63,7 @@ def train(shape: Shape, options: argparse.Namespace) -> Iterator[float]:
         yield total.item()
 
 
-def main() -> None:
+def main(build: Build = build_gpt2) -> None:
     options = parse_arguments()
     changes = {name: getattr(options, name) for name in SHAPE_OPTIONS}
     shape = replace(SHAPES[options.shape], **{k: v for k, v in changes.items() if v is not None})
@@ -69,7 +74,7 @@ def main() -> None:
     step_ms = []
     with options.metrics.open("w", buffering=1) as metrics:
         before = time.perf_counter()
-        for loss in train(shape, options):
+        for loss in train(shape, options, build):
             now = time.perf_counter()
             step_ms.append((now - before) * 1000)
             before = now

@@ -8,12 +8,12 @@
 #include <numeric>
 #include <vector>
 
+#include "compute/cpu/adafactor.h"
 #include "compute/cpu/kernels.h"
 #include "compute/cpu/onednn_matmul.h"
 #include "compute/cpu/team.h"
 #include "compute/cpu/thin_matmul.h"
 #include "compute/parallel/host_collectives.h"
-#include "core/error.h"
 
 namespace troupe::compute {
 namespace cpu {
@@ -222,9 +222,7 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void adafactor(const AdafactorArgs& /*args*/) override {
-    throw DeviceError("adafactor is not built yet");
-  }
+  void adafactor(const AdafactorArgs& args) override { cpu::adafactor(team_, args); }
   void cross_entropy(const CrossEntropyArgs& args) override {
     const Matrix scratch = team_.scratch(args.classes * sizeof(float));
     team_.split(args.logits.rows, args.logits.size(), [&](int part, Range rows) {

@@ -1,6 +1,3 @@
-target_sources(compute_op_suite PRIVATE
-  ../optimizer_test.cpp ../row_kernels_test.cpp ../sequence_kernels_test.cpp)
-
 # troupe_gpu_test(NAME PROGRAM ARGUMENTS...) runs PROGRAM on this machine's GPU, if it has one.
 function(troupe_gpu_test name program)
   # Beside troupe, as both look for the module beside themselves.
