@@ -38,13 +38,19 @@ void append_record(std::string& records, std::string_view payload) {
   append_checked(records, payload);
 }
 
-std::optional<std::string_view> take_record(std::string_view& records) {
-  std::string_view rest = records;
-  const auto header = take_checked(rest, sizeof(Length));
+std::optional<std::uint64_t> payload_length(std::string_view records) {
+  const auto header = take_checked(records, sizeof(Length));
   if (!header) return std::nullopt;
   Length length = 0;
   std::memcpy(&length, header->data(), sizeof length);
-  const auto payload = take_checked(rest, length);
+  return length;
+}
+
+std::optional<std::string_view> take_record(std::string_view& records) {
+  const auto length = payload_length(records);
+  if (!length) return std::nullopt;
+  std::string_view rest = records.substr(kRecordHeaderBytes);
+  const auto payload = take_checked(rest, *length);
   if (payload) records = rest;
   return payload;
 }

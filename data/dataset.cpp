@@ -2,71 +2,148 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-#include <functional>
-#include <optional>
+#include <algorithm>
 
 #include "core/error.h"
-#include "data/file_patterns.h"
+#include "data/corpus.h"
+#include "data/example_file.h"
 #include "data/order.h"
-#include "data/token_stream.h"
 #include "data/windows.h"
 
 namespace troupe::data {
-
-struct Corpus {
-  TokenStream train;
-  std::optional<TokenStream> eval;
-};
-
 namespace {
 
-std::vector<Ingredient> cut(const TokenStream& tokens, std::int64_t seq_len, bool only_whole) {
-  std::vector<Ingredient> all(1);
-  all[0].sequences = windows(tokens, seq_len);
-  all[0].groups =
-      first_singly(only_whole ? (tokens.size() - 1) / seq_len : all[0].sequences->count());
-  return all;
+/// Training or evaluation.
+struct Use {
+  /// The setting to name in messages.
+  std::string_view setting;
+  /// The bound on an example's length, and the setting behind it.
+  std::int64_t longest = 0;
+  std::string_view bound;
+  bool trains = false;
+};
+
+Use training(const DatasetOptions& options) {
+  return {options.train.empty() ? "data.problem" : "data.train", options.seq_len, "train.seq_len",
+          true};
 }
 
-TokenStream open_stream(FileSystem& fs, std::string_view setting,
-                        const std::vector<std::string>& patterns, std::int64_t vocab) {
-  try {
-    if (patterns.empty()) throw InputError("give a text file or token shards to read");
-    return {fs, find_files(fs, patterns), vocab};
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", setting, error.what()));
-  } catch (const IoError& error) {
-    // These are the path's fault; others may pass.
-    if (error.code() != std::errc::permission_denied &&
-        error.code() != std::errc::filename_too_long)
-      throw;
-    throw InputError(fmt::format("{}: {}", setting, error.what()));
-  }
+Use evaluation(const DatasetOptions& options) {
+  std::string_view setting = options.eval_fraction > 0 ? "data.eval_fraction" : "data.problem";
+  if (!options.eval.empty()) setting = "data.eval";
+  return {setting, std::max(options.seq_len, options.context), "model.context"};
 }
 
-/// The number of tokens that `data.eval_fraction` takes from the end of `train`.
-std::int64_t held_out_count(const TokenStream& train, const DatasetOptions& options) {
-  if (!options.eval.empty()) return 0;
-  return std::llround(static_cast<double>(train.size()) * options.eval_fraction);
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
 }
 
-/// Calls `open_train` only for a fraction.
-std::optional<TokenStream> held_out_tokens(FileSystem& fs, const DatasetOptions& options,
-                                           const std::function<TokenStream()>& open_train) {
-  std::optional<TokenStream> eval;
-  if (!options.eval.empty()) {
-    eval = open_stream(fs, "data.eval", options.eval, options.vocab);
-  } else if (options.eval_fraction > 0) {
-    const TokenStream train = open_train();
-    eval = train.slice({train.size() - held_out_count(train, options), train.size()});
-  }
-  if (eval && eval->size() < 2) {
+Ingredient cut_stream(const Portion& portion, const Use& use, const DatasetOptions& options) {
+  if (options.batch_tokens > 0) {
     throw InputError(fmt::format(
-        "{}: {} is too short: it gives {} tokens to evaluate, and one target needs 2",
-        options.eval.empty() ? "data.eval_fraction" : "data.eval", eval->name(), eval->size()));
+        "train.batch_tokens is for examples, and {} is running text; give train.batch_size",
+        portion.name));
   }
-  return eval;
+  if (use.trains && portion.size() <= options.seq_len) {
+    throw InputError(fmt::format(
+        "data.train: {} is too short: it has {} tokens{}, and one sequence of train.seq_len = {} "
+        "needs {}",
+        portion.name, portion.size(), options.eval_fraction > 0 ? " after data.eval_fraction" : "",
+        options.seq_len, options.seq_len + 1));
+  }
+  if (portion.size() < 2) {
+    throw InputError(
+        fmt::format("{}: {} is too short: it gives {} tokens to evaluate, and one target needs 2",
+                    use.setting, portion.name, portion.size()));
+  }
+  Ingredient ingredient{windows(*portion.stream, options.seq_len)};
+  ingredient.groups = first_singly(use.trains ? (portion.size() - 1) / options.seq_len
+                                              : ingredient.sequences->count());
+  return ingredient;
+}
+
+/// The examples that are short enough. Tells of the others, and of those with nothing to learn.
+Members fitting_examples(const Portion& portion, const Use& use, std::vector<std::string>& notes) {
+  Members members;
+  std::int64_t longest = 0;
+  std::int64_t without_target = 0;
+  for (std::int64_t index = portion.range.begin; index < portion.range.end; ++index) {
+    const std::int64_t length = portion.examples->extent(index).length;
+    longest = std::max(longest, length);
+    if (length > use.longest) continue;
+    members.push_back(static_cast<std::uint32_t>(index - portion.range.begin));
+    without_target += portion.examples->has_target(index) ? 0 : 1;
+  }
+
+  const auto share = [&](std::int64_t count) {
+    return fmt::format("{}: {} of {} in {}", use.setting, fmt::group_digits(count),
+                       counted(portion.size(), "example"), portion.name);
+  };
+  if (portion.size() == 0) {
+    throw InputError(fmt::format("data.eval_fraction leaves no example of {} for {}", portion.name,
+                                 use.trains ? "training" : "evaluation"));
+  }
+  if (const std::int64_t too_long = portion.size() - std::ssize(members); too_long > 0) {
+    notes.push_back(fmt::format("{} left out of {} as longer than {} = {}; the longest needs {}",
+                                share(too_long), use.trains ? "training" : "evaluation", use.bound,
+                                use.longest, longest));
+    if (members.empty()) throw InputError(notes.back());
+  }
+  if (without_target > 0) {
+    notes.push_back(share(without_target) +
+                    " without an answer, which alone counts toward the loss");
+    if (without_target == std::ssize(members)) throw InputError(notes.back());
+  }
+  return members;
+}
+
+Ingredient group_examples(const Portion& portion, const Use& use, const DatasetOptions& options,
+                          std::vector<std::string>& notes) {
+  Members members = fitting_examples(portion, use, notes);
+  Ingredient ingredient{examples_of(portion.examples, portion.range)};
+  if (options.batch_tokens > 0) {
+    ingredient.groups = bucketed(*ingredient.sequences, members, options.batch_tokens);
+  } else if (options.has_encoder) {
+    ingredient.groups = singly(std::move(members));
+  } else {
+    ingredient.groups = packed(*ingredient.sequences, members, options.seq_len);
+  }
+  return ingredient;
+}
+
+/// Null without portions.
+std::unique_ptr<BatchSource> arrange(const std::vector<Portion>& portions, const Use& use,
+                                     const DatasetOptions& options,
+                                     std::vector<std::string>& notes) {
+  if (portions.empty()) return nullptr;
+  std::vector<Ingredient> ingredients;
+  for (const Portion& portion : portions) {
+    ingredients.push_back(portion.stream ? cut_stream(portion, use, options)
+                                         : group_examples(portion, use, options, notes));
+    if (use.trains) ingredients.back().weight = portion.weight;
+  }
+  return use.trains ? shuffled(std::move(ingredients), options.batch_tokens, options.seed)
+                    : in_order(std::move(ingredients), options.batch_tokens);
+}
+
+std::string fingerprint_of(const std::vector<Portion>& portions) {
+  std::vector<std::string> parts;
+  for (const Portion& portion : portions) {
+    parts.push_back(portion.stream ? portion.stream->fingerprint()
+                                   : fmt::format("{} examples with checksum {:08x}", portion.size(),
+                                                 portion.examples->trailer().crc));
+    if (portions.size() > 1) parts.back() += fmt::format(" at weight {}", portion.weight);
+  }
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+/// As in "1,000 tokens and 12 examples".
+std::string amount_of(const std::vector<Portion>& portions) {
+  std::int64_t tokens = 0;
+  std::int64_t examples = 0;
+  for (const Portion& portion : portions) (portion.stream ? tokens : examples) += portion.size();
+  if (examples == 0) return counted(tokens, "token");
+  return (tokens == 0 ? "" : counted(tokens, "token") + " and ") + counted(examples, "example");
 }
 
 }  // namespace
@@ -97,56 +174,48 @@ void check_same_format(const Fingerprint& before, const Fingerprint& now) {
 
 std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions& options,
                                            const Fingerprint& expected,
-                                           std::vector<std::string>* /*notes*/) {
-  const auto eval = held_out_tokens(
-      fs, options, [&] { return open_stream(fs, "data.train", options.train, options.vocab); });
-  if (!eval) return nullptr;
-  check_same_format(expected, {.format = std::string(eval->format().name)});
-  if (!expected.eval.empty() && expected.eval != eval->fingerprint()) {
+                                           std::vector<std::string>* notes) {
+  const Corpus corpus = open_corpus(fs, options, Wanted::kHeldOut);
+  if (corpus.eval.empty()) return nullptr;
+  check_same_format(expected, {.format = corpus.format});
+  if (!expected.eval.empty() && expected.eval != fingerprint_of(corpus.eval)) {
     throw InputError(
         fmt::format("{} has changed since the model's run held it out; to score it all the same, "
                     "give it as data.eval",
-                    eval->name()));
+                    corpus.eval.front().name));
   }
-  return in_order(cut(*eval, options.seq_len, false), 0);
+  std::vector<std::string> unread;
+  return arrange(corpus.eval, evaluation(options), options, notes != nullptr ? *notes : unread);
 }
 
-Dataset::Dataset(FileSystem& fs, const DatasetOptions& options) {
-  const TokenStream whole = open_stream(fs, "data.train", options.train, options.vocab);
-  const TokenStream train = whole.slice({0, whole.size() - held_out_count(whole, options)});
-  if (train.size() <= options.seq_len) {
-    throw InputError(fmt::format(
-        "data.train: {} is too short: it has {} tokens{}, and one sequence of train.seq_len = {} "
-        "needs {}",
-        train.name(), train.size(), train.size() < whole.size() ? " after data.eval_fraction" : "",
-        options.seq_len, options.seq_len + 1));
-  }
-  const auto eval = held_out_tokens(fs, options, [&] { return TokenStream(whole); });
-  if (eval) train.check_same_format(*eval);
+Dataset::Dataset(FileSystem& fs, const DatasetOptions& options)
+    : Dataset(open_corpus(fs, options), options) {}
 
-  corpus_ = std::make_shared<Corpus>(Corpus{train, eval});
-  train_ = shuffled(cut(train, options.seq_len, true), 0, options.seed);
-  if (eval) {
-    eval_ = in_order(cut(*eval, options.seq_len, false), 0);
-    if (!options.eval.empty() && train.shares_a_file(*eval)) {
-      notes_.emplace_back("a file of data.eval is also in data.train, so it is not held out");
-    }
+Dataset::Dataset(Corpus corpus, const DatasetOptions& options)
+    : corpus_(std::make_shared<Corpus>(std::move(corpus))) {
+  train_ = arrange(corpus_->train, training(options), options, notes_);
+  eval_ = arrange(corpus_->eval, evaluation(options), options, notes_);
+  if (corpus_->trains_on_eval) {
+    notes_.emplace_back("a file of data.eval is also in data.train, so it is not held out");
   }
 }
 
-std::int64_t Dataset::vocab() const { return corpus_->train.vocab(); }
+std::int64_t Dataset::vocab() const { return corpus_->vocab; }
+
+const Tokenizer& Dataset::tokenizer() const { return corpus_->tokenizer; }
 
 std::string Dataset::summary() const {
-  std::string text =
-      fmt::format("{} tokens for training", fmt::group_digits(corpus_->train.size()));
-  if (corpus_->eval)
-    text += fmt::format(", {} for evaluation", fmt::group_digits(corpus_->eval->size()));
-  return text;
+  std::string text = amount_of(corpus_->train) + " for training";
+  if (!eval_) return text;
+  const bool all_in_tokens =
+      corpus_->longest_example() == 0 && corpus_->eval.size() == 1 && corpus_->eval.front().stream;
+  return fmt::format("{}, {} for evaluation", text,
+                     all_in_tokens ? fmt::to_string(fmt::group_digits(corpus_->eval.front().size()))
+                                   : amount_of(corpus_->eval));
 }
 
 Fingerprint Dataset::fingerprint() const {
-  return {corpus_->train.fingerprint(), corpus_->eval ? corpus_->eval->fingerprint() : "",
-          std::string(corpus_->train.format().name)};
+  return {fingerprint_of(corpus_->train), fingerprint_of(corpus_->eval), corpus_->format};
 }
 
 }  // namespace troupe::data

@@ -1,4 +1,4 @@
-// troupe list models|hparams
+// troupe list models|hparams|problems
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "compute/models/model.h"
 #include "compute/models/model_config.h"
+#include "data/problems/problem.h"
 #include "launcher/commands.h"
 
 namespace troupe::launcher {
@@ -44,6 +45,7 @@ void add_list_command(Command& program) {
   Command list = program.subcommand("list", "Show what can be chosen by name.");
   add_listing(list, "models", "The architectures, for model.name.", compute::architectures);
   add_listing(list, "hparams", "The presets, for model.hparams.", compute::presets);
+  add_listing(list, "problems", "The problems, for data.problem.", data::problems);
 }
 
 }  // namespace troupe::launcher

@@ -3,6 +3,7 @@ find_package(tomlplusplus REQUIRED)
 troupe_library(settings
   SOURCES
     settings.cpp
+    settings_defaults.cpp
     settings_help.cpp
     settings_request.cpp
     settings_resolve.cpp
@@ -21,6 +22,7 @@ troupe_library(training
     forensics_recorder.cpp
     journal.cpp
     local_model.cpp
+    open_data.cpp
     origins.cpp
     run.cpp
     run_files.cpp

@@ -8,6 +8,7 @@
 
 #include "training/data_state.h"
 #include "training/hub/saved_model.h"
+#include "training/open_data.h"
 #include "training/together.h"
 
 namespace troupe::training {
@@ -59,6 +60,7 @@ Settings combine(Settings saved, const SettingsRequest& request) {
     saved.data.eval.clear();
     saved.data.eval_fraction = 0;
   }
+  if (!given.data.problem.empty()) saved.data.train.clear();
   Values values = request.given_values();
   std::erase_if(values, [](const auto& item) { return !is_taken(item.first); });
   if (given.train.precision == Precision::kAuto) values.erase("train.precision");
@@ -71,33 +73,25 @@ Settings combine(Settings saved, const SettingsRequest& request) {
   return saved;
 }
 
-std::unique_ptr<data::BatchSource> open_data(FileSystem& fs, const Settings& settings,
-                                             const data::Fingerprint& expected) {
-  auto source = data::open_held_out(fs,
-                                    {.train = settings.data.train,
-                                     .eval = settings.data.eval,
-                                     .eval_fraction = settings.data.eval_fraction,
-                                     .seq_len = settings.train.seq_len,
-                                     .vocab = settings.model.vocab},
-                                    expected);
-  if (!source) throw InputError("the model's run held no data out; give some with data.eval=FILE");
-  return source;
-}
-
 }  // namespace
 
 Assessment assess(FileSystem& fs, compute::Communicator& communicator, const std::string& model,
                   const SettingsRequest& request) {
   together(communicator, [&] { refuse_other_settings(request.given()); });
   SavedModel saved = find_model(fs, communicator, model);
-  std::unique_ptr<data::BatchSource> held_out;
+  const Values given = request.given_values();
+  data::Fingerprint expected;
   together(communicator, [&] {
     saved.settings = combine(saved.settings, request);
-    data::Fingerprint expected;
     if (saved.metadata) expected = parse_data_state(saved.metadata->data_state, model).fingerprint;
-    if (gives_files(request.given())) expected.eval.clear();
-    held_out = open_data(fs, saved.settings, expected);
   });
+  if (gives_files(request.given()) || given.contains("data.problem") ||
+      given.contains("data.eval_split")) {
+    expected.eval.clear();
+  }
+  const Path tokenizer = given.contains("data.tokenizer") ? Path() : saved.tokenizer;
+  const auto held_out =
+      open_held_out(fs, communicator, saved.settings, saved.folder, tokenizer, expected);
 
   const std::unique_ptr<compute::Backend> backend = open_backend(communicator, saved.settings);
   const std::unique_ptr<LocalModel> weights = load_model(fs, communicator, *backend, saved);

@@ -9,6 +9,7 @@
 
 #include "checkpoint/catalog.h"
 #include "training/hub/saved_model.h"
+#include "training/open_data.h"
 #include "training/settings_table.h"
 #include "training/settings_toml.h"
 #include "training/together.h"
@@ -18,7 +19,9 @@ namespace {
 
 Experiment resolve(const Launch& launch, const Origin& origin) {
   std::optional<Experiment> experiment;
-  together(launch.communicator, [&] { experiment = launch.request.resolve(launch.fs, origin); });
+  const data::Crew crew = crew_of(launch.communicator, launch.request.given().run.threads);
+  together(launch.communicator,
+           [&] { experiment = launch.request.resolve(launch.fs, origin, crew); });
   return std::move(*experiment);
 }
 

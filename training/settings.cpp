@@ -67,6 +67,8 @@ Settings from_toml(std::string_view text, const std::string& source) {
   const Assignments read = read_toml(text, source);
   refuse_if_any(read.problems);
   Settings settings;
+  // Runs from before this setting read every file so.
+  settings.data.raw = true;
   assign(settings, read.values);
   return settings;
 }

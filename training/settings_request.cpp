@@ -101,6 +101,12 @@ SettingsRequest::SettingsRequest(FileSystem& fs, const std::vector<std::string>&
   // Either way to give the run's length replaces the other.
   if (line.values.contains("train.steps")) file.values.erase("train.epochs");
   if (line.values.contains("train.epochs")) file.values.erase("train.steps");
+  // So does either way to give a step's size.
+  if (line.values.contains("train.batch_size")) file.values.erase("train.batch_tokens");
+  if (const auto tokens = line.values.find("train.batch_tokens");
+      tokens != line.values.end() && tokens->second != Value(std::int64_t{0})) {
+    file.values.erase("train.batch_size");
+  }
   line.values.merge(file.values);
   for (const auto& [name, value] : line.values) {
     find_setting(name).field.set(given_, value);

@@ -64,10 +64,17 @@ class SettingsRequest {
   /// Throws InputError for settings that cannot work together and for bad data files.
   [[nodiscard]] Experiment resolve(FileSystem& fs, const Origin& origin = {},
                                    const data::Crew& crew = {}) const;
+  /// The same as far as that can be without the data, which need not exist. Writes nothing.
+  [[nodiscard]] Settings resolve_without_data(FileSystem& fs, const Origin& origin = {}) const;
 
  private:
   Settings given_;
   std::set<std::string, std::less<>> given_names_;
 };
+
+/// In `run.dir`: the default of `data.dir`.
+inline constexpr const char* kDataFolder = "data";
+
+data::DatasetOptions dataset_options(const Settings& settings);
 
 }  // namespace troupe::training

@@ -3,14 +3,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <cmath>
-#include <cstdlib>
 #include <limits>
 
 #include "core/error.h"
+#include "data/corpus.h"
+#include "data/problems/problem.h"
+#include "training/settings_defaults.h"
 #include "training/settings_request.h"
-#include "training/settings_table.h"
 #include "training/settings_toml.h"
 
 namespace troupe::training {
@@ -18,23 +17,12 @@ namespace {
 
 using compute::ScheduleKind;
 
-/// Settings on their way to being resolved.
-struct Draft {
-  Settings settings;
-  /// Those that were given or carried over.
-  std::set<std::string, std::less<>> decided;
-
-  template <class T>
-  void default_to(std::string_view name, const T& value) {
-    if (!decided.contains(name)) find_setting(name).field.set(settings, Value(value));
-  }
-};
-
 bool carries_over(const Setting& setting, const Draft& draft, const Origin& origin) {
   if (origin.kind == Origin::Kind::kScratch || draft.decided.contains(setting.name)) return false;
   if (origin.kind == Origin::Kind::kWeights) {
     const bool other_preset = draft.decided.contains("model.hparams") &&
                               draft.settings.model.hparams != origin.settings.model.hparams;
+    if (origin.pretrained && setting.name == "model.dropout") return true;
     return setting.section() == "model" && setting.on_resume == OnResume::kRefused && !other_preset;
   }
   if (setting.name == "train.steps") return draft.settings.train.epochs == 0;
@@ -52,54 +40,6 @@ Draft carry_over(const Draft& given, const Origin& origin) {
   return draft;
 }
 
-void default_to_preset_model(Draft& draft, const compute::Preset& preset) {
-  Settings from_preset = draft.settings;
-  static_cast<compute::ModelConfig&>(from_preset.model) = preset.model;
-  for (const Setting& setting : settings_table()) {
-    // The vocabulary also depends on the data.
-    if (setting.section() != "model" || setting.name == "model.vocab") continue;
-    draft.default_to(setting.name, setting.field.get(from_preset));
-  }
-}
-
-void choose_model(Draft& draft, const compute::Preset& preset) {
-  const Settings& now = draft.settings;
-  default_to_preset_model(draft, preset);
-  for (const auto& [name, text] : preset.recipe) {
-    draft.default_to(name, find_setting(name).domain.parse(text));
-    draft.decided.insert(name);
-  }
-  draft.default_to("model.context", std::max(preset.model.context, now.train.seq_len));
-  draft.default_to("train.seq_len", now.model.context);
-}
-
-/// Seven digits, so that a tenth of 3e-4 is 3e-5, as a user would give it, and not a neighbour.
-double decimal(double value) { return std::strtod(fmt::format("{:.7g}", value).c_str(), nullptr); }
-
-std::int64_t default_warmup(const Settings& settings) {
-  // These two schedules do not depend on the run's length, so neither do their defaults.
-  if (settings.optimizer.schedule == ScheduleKind::kConstant) return 0;
-  if (settings.optimizer.schedule == ScheduleKind::kNoam) return 100;
-  return std::min<std::int64_t>(settings.train.steps / 20, 2000);
-}
-
-std::int64_t steps_in_epochs(const TrainSettings& train, std::int64_t examples) {
-  // Rounding first keeps the error of a fraction such as 0.1 from adding a step.
-  const std::int64_t wanted = std::llround(train.epochs * static_cast<double>(examples));
-  return std::max<std::int64_t>(1, ceil_div(wanted, train.batch_size));
-}
-
-void choose_recipe(Draft& draft, const compute::Preset& preset, std::int64_t examples) {
-  const Settings& now = draft.settings;
-  draft.default_to("model.dropout", preset.model.dropout);
-  draft.default_to("train.batch_size", preset.batch_size);
-  if (now.train.epochs > 0) draft.default_to("train.steps", steps_in_epochs(now.train, examples));
-  draft.default_to("optimizer.lr", preset.learning_rate);
-  const bool is_noam = now.optimizer.schedule == ScheduleKind::kNoam;
-  draft.default_to("optimizer.min_lr", is_noam ? 0.0 : decimal(now.optimizer.lr / 10));
-  draft.default_to("optimizer.warmup_steps", default_warmup(now));
-}
-
 void check_model(Settings& settings, std::vector<std::string>& problems) {
   try {
     const compute::ModelConfig config = compute::resolve(model_config(settings));
@@ -115,29 +55,40 @@ void check_model(Settings& settings, std::vector<std::string>& problems) {
   }
 }
 
-void check_length(const TrainSettings& train, std::int64_t examples, const Origin& origin,
-                  std::vector<std::string>& problems) {
+void check_batch(const TrainSettings& train, std::vector<std::string>& problems) {
+  if (train.batch_tokens > 0 && train.batch_size != ceil_div(train.batch_tokens, train.seq_len)) {
+    problems.emplace_back(
+        "train.batch_size and train.batch_tokens both give the size of a step; choose one (a "
+        "resume "
+        "keeps the checkpoint's train.batch_tokens)");
+  } else if (static_cast<double>(train.batch_size) > find_setting("train.batch_size").domain.max) {
+    problems.push_back(
+        fmt::format("train.batch_tokens = {} makes too many sequences a step", train.batch_tokens));
+  }
   constexpr std::int64_t kMostTokens = std::numeric_limits<std::int32_t>::max();
   if (train.batch_size * train.seq_len > kMostTokens) {
     problems.push_back(fmt::format(
         "train.batch_size = {} makes a step of over {} tokens; the nearest that works is {}",
         train.batch_size, kMostTokens, kMostTokens / train.seq_len));
   }
+}
+
+void check_epochs(const TrainSettings& train, std::int64_t rows, const Origin& origin,
+                  std::vector<std::string>& problems) {
   if (train.epochs == 0) return;
   if (origin.kind == Origin::Kind::kCheckpoint &&
       origin.settings.train.batch_size != train.batch_size) {
     problems.emplace_back(
         "train.epochs cannot span a change of train.batch_size; give the run's length in "
         "train.steps");
-  } else if (const auto steps = steps_in_epochs(train, examples); steps != train.steps) {
+  } else if (const auto steps = steps_in_epochs(train, rows); steps != train.steps) {
     problems.push_back(
         fmt::format("train.epochs = {} makes {} steps, but train.steps = {}; give only one of them",
                     train.epochs, steps, train.steps));
   }
 }
 
-void check_recipe(const Settings& settings, std::vector<std::string>& problems) {
-  const OptimizerSettings& optimizer = settings.optimizer;
+void check_recipe(const OptimizerSettings& optimizer, std::vector<std::string>& problems) {
   if (optimizer.schedule != ScheduleKind::kConstant && optimizer.min_lr > optimizer.lr) {
     problems.push_back(
         fmt::format("optimizer.min_lr = {} is above optimizer.lr = {}; lower it (a resume keeps "
@@ -147,22 +98,78 @@ void check_recipe(const Settings& settings, std::vector<std::string>& problems) 
   if (optimizer.schedule == ScheduleKind::kNoam && optimizer.warmup_steps == 0) {
     problems.emplace_back("the noam schedule needs optimizer.warmup_steps of at least 1");
   }
-  const bool has_files = !settings.data.eval.empty();
-  const bool has_fraction = settings.data.eval_fraction > 0;
-  if (has_files && has_fraction) {
+}
+
+void check_held_out(const Settings& settings, bool has_held_out,
+                    std::vector<std::string>& problems) {
+  if (!settings.data.eval.empty() && settings.data.eval_fraction > 0) {
     problems.emplace_back("data.eval and data.eval_fraction both give held-out data; choose one");
   }
-  if (settings.checkpoint.keep_best > 0 && !has_files && !has_fraction) {
+  if (settings.data.eval_split != data::EvalSplit::kDev && settings.data.problem.empty()) {
+    problems.emplace_back("data.eval_split needs a data.problem");
+  }
+  if (has_held_out) return;
+  if (settings.train.patience > 0) {
+    problems.emplace_back("train.patience needs data.eval or data.eval_fraction");
+  } else if (settings.checkpoint.keep_best > 0) {
     problems.emplace_back("checkpoint.keep_best needs data.eval or data.eval_fraction");
   }
 }
 
-/// `fresh` is what the same request would come to without a checkpoint.
-std::vector<std::string> describe_carried(const Settings& settings, const Settings& fresh) {
+/// Returns the settings, with the model's derived sizes.
+Settings checked(const Draft& draft, bool has_held_out, std::vector<std::string> problems = {}) {
+  Settings settings = draft.settings;
+  check_model(settings, problems);
+  check_batch(settings.train, problems);
+  check_recipe(settings.optimizer, problems);
+  check_held_out(settings, has_held_out, problems);
+  refuse_if_any(problems);
+  return settings;
+}
+
+/// All that can be settled without the data.
+Draft begin_draft(const Draft& given, const Origin& origin) {
+  Draft draft = carry_over(given, origin);
+  // First, or a changed size would be blamed on the sizes that carried over.
+  if (origin.kind == Origin::Kind::kCheckpoint) check_resume(origin.settings, draft.settings);
+  if (!draft.settings.data.problem.empty()) {
+    std::ignore = data::problems().find(draft.settings.data.problem);
+  }
+  const bool has_weights =
+      origin.kind == Origin::Kind::kWeights || !given.settings.model.init_from.empty();
+  draft.fine_tunes = has_weights && (origin.pretrained || !origin.tokenizer.empty());
+  draft.choose_model();
+  return draft;
+}
+
+/// With 0 or nothing for what the data is to decide.
+data::DatasetOptions options_to_open(const Draft& draft, const Draft& given, const Origin& origin) {
+  data::DatasetOptions options = dataset_options(draft.settings);
+  if (!draft.decided.contains("model.vocab")) options.vocab = 0;
+  if (!draft.decided.contains("data.tokenizer")) options.tokenizer.clear();
+  const bool is_the_models = !given.decided.contains("data.tokenizer") ||
+                             (origin.kind == Origin::Kind::kCheckpoint &&
+                              options.tokenizer == origin.settings.data.tokenizer);
+  if (is_the_models && !origin.tokenizer.empty()) options.tokenizer = origin.tokenizer;
+  return options;
+}
+
+/// What differs from the values that the request would come to in a run of the same model and data
+/// without a checkpoint.
+std::vector<std::string> describe_carried(const Draft& draft, Draft fresh, const DataFacts& facts) {
+  for (const Setting& setting : settings_table()) {
+    if (setting.on_resume != OnResume::kRefused) continue;
+    setting.field.set(fresh.settings, setting.field.get(draft.settings));
+    fresh.decided.emplace(setting.name);
+  }
+  fresh.fine_tunes = draft.fine_tunes;
+  fresh.choose_model();
+  fresh.choose_recipe(facts);
+
   std::vector<std::string> kept;
   for (const Setting& setting : settings_table()) {
-    const Value value = setting.field.get(settings);
-    if (setting.on_resume == OnResume::kAccepted && value != setting.field.get(fresh)) {
+    const Value value = setting.field.get(draft.settings);
+    if (setting.on_resume == OnResume::kAccepted && value != setting.field.get(fresh.settings)) {
       kept.push_back(fmt::format("{} = {}", setting.name, to_toml(value)));
     }
   }
@@ -170,41 +177,86 @@ std::vector<std::string> describe_carried(const Settings& settings, const Settin
   return {fmt::format("kept from the checkpoint: {}", fmt::join(kept, ", "))};
 }
 
+void note_surprises(const Draft& given, const Origin& origin, Experiment& experiment) {
+  const Settings& settings = experiment.settings;
+  const OptimizerSettings& asked = given.settings.optimizer;
+  const OptimizerSettings plain;
+  if (settings.optimizer.name == compute::OptimizerKind::kAdafactor &&
+      (asked.beta1 != plain.beta1 || asked.beta2 != plain.beta2 || asked.eps != plain.eps)) {
+    experiment.notes.emplace_back("adafactor does not use optimizer.beta1, beta2 or eps");
+  }
+  if (origin.pretrained && !given.decided.contains("data.tokenizer") &&
+      experiment.dataset.tokenizer().is_bytes()) {
+    experiment.notes.emplace_back(
+        "model.init_from has no tokenizer, so any text is read as bytes; data.tokenizer gives one");
+  }
+}
+
 }  // namespace
 
 Experiment SettingsRequest::resolve(FileSystem& fs, const Origin& origin,
-                                    const data::Crew& /*crew*/) const {
-  Draft given{given_, given_names_};
-  Draft draft = carry_over(given, origin);
-  Settings& settings = draft.settings;
-  // First, or a changed size would be blamed on the sizes that carried over.
-  if (origin.kind == Origin::Kind::kCheckpoint) check_resume(origin.settings, settings);
+                                    const data::Crew& crew) const {
+  const Draft given{given_, given_names_};
+  Draft draft;
+  // A first check, so that a mistake neither waits for the data nor leaves any behind.
+  data::on_all_ranks(crew, [&] {
+    draft = begin_draft(given, origin);
+    draft.choose_sizes({});
+    draft.choose_recipe({});
+    checked(draft, has_held_out_data(draft.settings));
+    return std::string();
+  });
 
-  if (draft.decided.contains("model.name")) {
-    draft.default_to("model.hparams", compute::default_preset(settings.model.name));
-  }
-  const compute::Preset& preset = compute::presets().find(settings.model.hparams);
-  choose_model(draft, preset);
-  data::Dataset dataset(fs, {.train = settings.data.train,
-                             .eval = settings.data.eval,
-                             .eval_fraction = settings.data.eval_fraction,
-                             .seq_len = settings.train.seq_len,
-                             .seed = static_cast<std::uint64_t>(settings.run.seed),
-                             .vocab = settings.model.vocab});
-  const std::int64_t examples = dataset.train().row_count();
-  draft.default_to("model.vocab", std::max(preset.model.vocab, dataset.vocab()));
-  choose_recipe(draft, preset, examples);
+  data::DatasetOptions options = options_to_open(draft, given, origin);
+  options.crew = crew;
+  data::Corpus corpus = data::open_corpus(fs, options);
+  if (!draft.decided.contains("data.tokenizer"))
+    draft.settings.data.tokenizer = corpus.tokenizer.name();
+  DataFacts facts{corpus.vocab, corpus.longest_example(), corpus.trains_on_a_stream()};
+  draft.choose_sizes(facts);
+  data::Dataset dataset(std::move(corpus), dataset_options(draft.settings));
+  facts.rows = dataset.train().row_count();
+  draft.choose_recipe(facts);
 
   std::vector<std::string> problems;
-  check_model(settings, problems);
-  check_length(settings.train, examples, origin, problems);
-  check_recipe(settings, problems);
-  refuse_if_any(problems);
+  check_epochs(draft.settings.train, facts.rows, origin, problems);
+  Experiment experiment{checked(draft, dataset.eval() != nullptr, problems), std::move(dataset)};
+  if (origin.kind == Origin::Kind::kCheckpoint)
+    experiment.notes = describe_carried(draft, given, facts);
+  const std::vector<std::string>& on_data = experiment.dataset.notes();
+  experiment.notes.insert(experiment.notes.end(), on_data.begin(), on_data.end());
+  note_surprises(given, origin, experiment);
+  return experiment;
+}
 
-  choose_recipe(given, preset, examples);
-  std::vector<std::string> notes = describe_carried(settings, given.settings);
-  notes.insert(notes.end(), dataset.notes().begin(), dataset.notes().end());
-  return {settings, std::move(dataset), std::move(notes)};
+Settings SettingsRequest::resolve_without_data(FileSystem& fs, const Origin& origin) const {
+  const Draft given{given_, given_names_};
+  Draft draft = begin_draft(given, origin);
+  // Enough rows for the largest batch that fine-tuning picks.
+  const DataFacts facts{.vocab = data::foreseen_vocab(fs, options_to_open(draft, given, origin)),
+                        .rows = 1'000'000};
+  draft.choose_sizes(facts);
+  draft.choose_recipe(facts);
+  return checked(draft, /*has_held_out=*/true);
+}
+
+data::DatasetOptions dataset_options(const Settings& settings) {
+  const DataSettings& data = settings.data;
+  return {.train = data.train,
+          .eval = data.eval,
+          .eval_fraction = data.eval_fraction,
+          .seq_len = settings.train.seq_len,
+          .seed = static_cast<std::uint64_t>(settings.run.seed),
+          .vocab = settings.model.vocab,
+          .problem = data.problem,
+          .eval_split = data.eval_split,
+          .tokenizer = data.tokenizer,
+          .raw = data.raw,
+          .dir = data.dir.empty() ? Path(settings.run.dir) / kDataFolder : Path(data.dir),
+          .model = settings.model.name,
+          .has_encoder = compute::has_encoder(settings.model.name),
+          .context = settings.model.context,
+          .batch_tokens = settings.train.batch_tokens};
 }
 
 }  // namespace troupe::training

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "data/text/tokenizer.h"
 #include "training/milestones.h"
 #include "training/together.h"
 
@@ -21,10 +22,14 @@ Trainer::Trainer(std::unique_ptr<LocalModel> model, Experiment experiment, std::
 }
 
 checkpoint::Metadata Trainer::metadata() const {
+  std::map<std::string, std::string> attachments;
+  for (const data::TokenizerFile& file : dataset().tokenizer().files())
+    attachments[file.name] = file.contents;
   return {.step = step_,
           .update_count = model_->learner().update_count(),
           .settings = to_toml(settings()),
           .data_state = to_text(data_),
+          .attachments = std::move(attachments),
           .eval_examples = dataset().eval() != nullptr
                                ? examples_evaluated(*dataset().eval(), settings().train)
                                : 0};

@@ -83,7 +83,8 @@ TEST_F(DataFiles, RefusesWhatIsMissing) {
               AllOf(HasSubstr("bok.txt"), HasSubstr(book)));
   EXPECT_THAT(refusal({.train = {book}, .eval = {dir_ / "*.bin"}, .seq_len = 4}),
               AllOf(HasSubstr("data.eval: no file matches"), HasSubstr("*.bin")));
-  EXPECT_THAT(refusal({.train = {dir_.path()}, .seq_len = 4}), HasSubstr("is a folder"));
+  fs_.make_directory(dir_ / "empty");
+  EXPECT_THAT(refusal({.train = {dir_ / "empty"}, .seq_len = 4}), HasSubstr("has no files"));
   EXPECT_THAT(refusal({.train = {"/dev/null"}, .seq_len = 4}), HasSubstr("not a regular file"));
   EXPECT_THAT(refusal({.train = {std::string(300, 'a')}, .seq_len = 4}), HasSubstr("too long"));
 }
@@ -98,7 +99,8 @@ TEST_F(DataFiles, RefusesBadFilesByName) {
   EXPECT_THAT(refusal("a.bin", shard + "xx"), HasSubstr("a.bin\" is too long"));
   EXPECT_THAT(refusal("a.bin", std::string(shard).replace(4, 1, "\2")), HasSubstr("of version 2"));
   EXPECT_THAT(refusal("a.bin", shard.substr(1024)), HasSubstr("a.bin\" lacks the header"));
-  EXPECT_THAT(refusal("a.txt.gz", "0123456789"), HasSubstr("a.txt.gz\" is neither"));
+  EXPECT_THAT(refusal("a.txt.gz", "0123456789"), HasSubstr("a.txt.gz\" is damaged"));
+  EXPECT_THAT(refusal("a.txt.xz", "0123456789"), HasSubstr("a.txt.xz\" is neither"));
 }
 
 TEST_F(DataFiles, RefusesTooFewTokens) {

@@ -1,0 +1,74 @@
+#include "data/staged_file.h"
+
+#include "core/error.h"
+
+namespace troupe::data {
+namespace {
+
+/// For destructors, which may run because of an error that says more than this one would.
+void try_to_remove(FileSystem& fs, const Path& path) noexcept {
+  try {
+    fs.remove(path);
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
+}  // namespace
+
+TentativeFolder::TentativeFolder(FileSystem& fs, const Path& folder) : fs_(fs) {
+  for (Path missing = folder; !exists(fs, missing); missing = parent_of(missing)) {
+    made_.push_back(missing);
+  }
+  make_directories(fs, folder);
+}
+
+TentativeFolder::~TentativeFolder() {
+  for (const Path& folder : made_) try_to_remove(fs_, folder);
+}
+
+StagedFile::StagedFile(FileSystem& fs, Path target)
+    : fs_(fs),
+      target_(std::move(target)),
+      prefix_("." + target_.filename().native() + ".partial-"),
+      path_(parent_of(target_) / (prefix_ + unique_suffix())),
+      file_(fs.open_to_append(path_)) {}
+
+StagedFile::~StagedFile() {
+  file_.reset();
+  try_to_remove(fs_, path_);
+}
+
+void StagedFile::append(std::string_view bytes) {
+  constexpr std::size_t kBufferBytes = 1 << 20;
+  buffer_.append(bytes);
+  if (buffer_.size() >= kBufferBytes) flush();
+}
+
+std::string StagedFile::contents() {
+  flush();
+  return read_file(fs_, path_);
+}
+
+void StagedFile::commit() {
+  flush();
+  file_->sync();
+  try {
+    fs_.rename(path_, target_);
+  } catch (const IoError&) {
+    const bool lost_a_race = !exists(fs_, path_) && exists(fs_, target_);
+    if (!lost_a_race) throw;
+  }
+  const Path folder = parent_of(target_);
+  fs_.sync_directory(folder);
+  for (const std::string& name : fs_.list(folder)) {
+    if (name.starts_with(prefix_)) try_to_remove(fs_, folder / name);
+  }
+}
+
+void StagedFile::flush() {
+  file_->append(buffer_);
+  buffer_.clear();
+}
+
+}  // namespace troupe::data
