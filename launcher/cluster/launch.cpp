@@ -114,7 +114,8 @@ ExitCode launch(LaunchArguments arguments) {
     return ExitCode::kSuccess;
   }
   catch_signals();
-  Supervisor supervisor(fs, supervision, defer_signals());
+  defer_signals();
+  Supervisor supervisor(fs, supervision, asked_to_leave());
   return run_on_hosts(cluster, arguments.settings, supervisor);
 }
 
@@ -128,7 +129,7 @@ struct SuperviseArguments {
 
 ExitCode supervise(const SuperviseArguments& arguments) {
   catch_signals();
-  const std::atomic<bool>& asked_to_leave = defer_signals();
+  defer_signals();
   FileSystem& fs = local_file_system();
   const Path run = arguments.dir;
   const Path tally_file = run / "logs" / fmt::format("slurm-{}.tries", slurm_job_id());
@@ -139,7 +140,7 @@ ExitCode supervise(const SuperviseArguments& arguments) {
                          .silence = Seconds(arguments.silence),
                          .time_limit = Seconds(arguments.time_limit),
                          .tally_file = tally_file},
-                        asked_to_leave);
+                        asked_to_leave());
   return run_in_allocation({arguments.command}, supervisor);
 }
 
