@@ -61,7 +61,10 @@ void catch_signals() {
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
 }
 
-void defer_signals() { deferring = true; }
+const std::atomic<bool>& defer_signals() {
+  deferring = true;
+  return signalled;
+}
 
 const std::atomic<bool>& asked_to_leave() { return signalled; }
 

@@ -10,9 +10,10 @@ namespace troupe::launcher {
 /// A closed pipe or a limit on file size makes the write fail, and no longer kills the process.
 void catch_signals();
 
-/// Call it before the first step. Those signals then only set `asked_to_leave`, except that Ctrl-C
-/// pressed again after a second ends the process.
-void defer_signals();
+/// Call it before the first step. Those signals then only set the flag that is returned, except
+/// that Ctrl-C pressed again after a second ends the process.
+const std::atomic<bool>& defer_signals();
+/// That flag.
 const std::atomic<bool>& asked_to_leave();
 
 /// Ends the process with a message unless `ranks_have_met` is called within `limit`. Until they are

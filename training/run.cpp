@@ -156,8 +156,10 @@ void make_up_evaluation(Run& run) {
 void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
   const TrainSettings& train = trainer.settings().train;
   log().info(trainer.model().summary());
-  log().info(fmt::format("{}; {} x {} a step", trainer.dataset().summary(), train.batch_size,
-                         train.seq_len));
+  const std::string batch = train.batch_tokens > 0
+                                ? fmt::format("up to {} tokens", train.batch_tokens)
+                                : fmt::format("{} x {}", train.batch_size, train.seq_len);
+  log().info(fmt::format("{}; {} a step", trainer.dataset().summary(), batch));
   for (const std::string& note : notes) log().info(note);
 }
 
