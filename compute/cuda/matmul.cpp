@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <bit>
+#include <vector>
 
 #include "core/error.h"
 
@@ -43,6 +44,25 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
          const std::type_identity_t<Value>& value) {
   require(cublasLtMatmulPreferenceSetAttribute(preference, name, &value, sizeof(Value)),
           "describe a product");
+}
+
+void set_epilogue(cublasLtMatmulDesc_t operation, const MatmulArgs& args,
+                  const MatmulVariant& variant) {
+  using Fusion = MatmulVariant::Fusion;
+  cublasLtEpilogue_t epilogue = args.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = args.bias.data;
+  if (variant.fusion == Fusion::kBiasGradient) {
+    epilogue = CUBLASLT_EPILOGUE_BGRADB;
+    bias = variant.extra.data;
+  } else if (variant.fusion != Fusion::kNone) {
+    epilogue =
+        variant.fusion == Fusion::kGelu ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_DGELU;
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, variant.extra.data);
+    set<std::int64_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, variant.extra.stride);
+  }
+  if (epilogue == CUBLASLT_EPILOGUE_DEFAULT) return;
+  set<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
+  if (bias != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
 }
 
 cublasLtMatrixLayout_t make_layout(const Matrix& matrix) {
@@ -89,23 +109,24 @@ Multiplier::Multiplier(Gpu& gpu) : gpu_(gpu), betas_(gpu.allocate(sizeof kBetas)
 }
 
 void Multiplier::matmul(const MatmulArgs& args) {
-  const Plan& plan = plan_for(args);
-  if (args.bias && (!plan.algorithm || has_unaligned_rows(args))) {
-    // Not every shape has a kernel that adds the bias itself, or adds it before rounding.
-    repeat_row(gpu_.queue(), args.bias, args.out, args.accumulate);
-    MatmulArgs plain = args;
-    plain.bias = {};
-    plain.accumulate = true;
-    return matmul(plain);
-  }
-  if (!plan.algorithm) {
+  // Not every shape has a kernel that adds the bias itself, or adds it before rounding.
+  if (!(args.bias && has_unaligned_rows(args)) && try_matmul(args, {})) return;
+  if (!args.bias) {
     throw DeviceError(
         fmt::format("cuBLASLt has no algorithm for a product of {} [{}, {}] and [{}, {}]",
                     name_of(args.a.dtype), args.a.rows, args.a.cols, args.b.rows, args.b.cols));
   }
-  if (args.bias) {
-    set<const void*>(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data);
-  }
+  repeat_row(gpu_.queue(), args.bias, args.out, args.accumulate);
+  MatmulArgs plain = args;
+  plain.bias = {};
+  plain.accumulate = true;
+  matmul(plain);
+}
+
+bool Multiplier::try_matmul(const MatmulArgs& args, const MatmulVariant& variant) {
+  const Plan& plan = plan_for(args, variant);
+  if (!plan.algorithm) return false;
+  set_epilogue(plan.operation.get(), args, variant);
   const bool scaled = args.scale != nullptr;
   const float* betas = scaled ? reinterpret_cast<const float*>(betas_.get()) : kBetas.data();
   require(cublasLtMatmul(handle_.get(), plan.operation.get(), scaled ? args.scale : &kBetas[1],
@@ -114,12 +135,14 @@ void Multiplier::matmul(const MatmulArgs& args) {
                          args.out.data, plan.out.get(), &*plan.algorithm,
                          gpu_.queue().scratch(kWorkspaceBytes), kWorkspaceBytes, gpu_.stream()),
           "multiply");
+  return true;
 }
 
-const Multiplier::Plan& Multiplier::plan_for(const MatmulArgs& args) {
-  decltype(plans_)::key_type key{args.transpose_a, args.transpose_b, args.scale != nullptr,
-                                 args.bias ? alignment_of(args.bias) : 0};
-  std::size_t next = 4;
+const Multiplier::Plan& Multiplier::plan_for(const MatmulArgs& args, const MatmulVariant& variant) {
+  decltype(plans_)::key_type key{args.transpose_a,      args.transpose_b,
+                                 args.scale != nullptr, args.bias ? alignment_of(args.bias) : 0,
+                                 variant.rank,          static_cast<std::int64_t>(variant.fusion)};
+  std::size_t next = 6;
   for (const Matrix& matrix : {args.a, args.b, args.out}) {
     for (const std::int64_t fact :
          {matrix.rows, matrix.cols, matrix.stride, std::int64_t{alignment_of(matrix)},
@@ -129,10 +152,10 @@ const Multiplier::Plan& Multiplier::plan_for(const MatmulArgs& args) {
   }
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
   if (plans_.size() >= kMostPlans) plans_.clear();
-  return plans_.emplace(key, make_plan(args)).first->second;
+  return plans_.emplace(key, make_plan(args, variant)).first->second;
 }
 
-Multiplier::Plan Multiplier::make_plan(const MatmulArgs& args) {
+Multiplier::Plan Multiplier::make_plan(const MatmulArgs& args, const MatmulVariant& variant) {
   Plan plan;
   plan.operation.reset(make_operation());
   plan.a.reset(make_layout(args.a));
@@ -145,20 +168,17 @@ Multiplier::Plan Multiplier::make_plan(const MatmulArgs& args) {
   if (args.scale != nullptr) {
     set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_DEVICE);
   }
-  if (args.bias) {
-    // The heuristic reads the bias's alignment from its pointer.
-    set<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, args.bias.data);
-  }
+  // The heuristic reads the alignment of the epilogue's operands from their pointers.
+  set_epilogue(operation, args, variant);
 
-  cublasLtMatmulHeuristicResult_t best{};
+  std::vector<cublasLtMatmulHeuristicResult_t> ranking(variant.rank + 1);
   int found = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       handle_.get(), operation, plan.b.get(), plan.a.get(), plan.out.get(), plan.out.get(),
-      make_preference(args).get(), 1, &best, &found);
+      make_preference(args).get(), variant.rank + 1, ranking.data(), &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return plan;
   require(status, "choose an algorithm");
-  if (found > 0) plan.algorithm = best.algo;
+  if (found > variant.rank) plan.algorithm = ranking.back().algo;
   return plan;
 }
 

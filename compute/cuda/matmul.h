@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "compute/cuda/gpu.h"
+#include "compute/cuda/module.h"
 
 namespace troupe::compute::cuda {
 
@@ -19,6 +20,8 @@ class Multiplier {
   explicit Multiplier(Gpu& gpu);
 
   void matmul(const MatmulArgs& args);
+  /// As GpuBackend's.
+  bool try_matmul(const MatmulArgs& args, const MatmulVariant& variant);
 
  private:
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
@@ -31,14 +34,14 @@ class Multiplier {
     std::optional<cublasLtMatmulAlgo_t> algorithm;
   };
 
-  const Plan& plan_for(const MatmulArgs& args);
-  Plan make_plan(const MatmulArgs& args);
+  const Plan& plan_for(const MatmulArgs& args, const MatmulVariant& variant);
+  Plan make_plan(const MatmulArgs& args, const MatmulVariant& variant);
 
   Gpu& gpu_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
   /// The floats 0 and 1, for a product whose scale is on the device: beta must then be too.
   DeviceMemory betas_;
-  std::map<std::array<std::int64_t, 19>, Plan> plans_;
+  std::map<std::array<std::int64_t, 21>, Plan> plans_;
 };
 
 }  // namespace troupe::compute::cuda

@@ -90,6 +90,9 @@ class CudaBackend final : public GpuBackend {
   void sum(const SumArgs& args) override { cuda::sum(queue_, args); }
 
   void matmul(const MatmulArgs& args) override { multiplier_.matmul(args); }
+  bool try_matmul(const MatmulArgs& args, const MatmulVariant& variant) override {
+    return multiplier_.try_matmul(args, variant);
+  }
   void embedding(const EmbeddingArgs& args) override { cuda::embedding(queue_, args); }
   void embedding_backward(const EmbeddingBackwardArgs& args) override {
     cuda::embedding_backward(queue_, args);

@@ -1,6 +1,7 @@
 // What the CUDA module, a shared object loaded on demand, offers to the program.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,6 +12,25 @@
 
 namespace troupe::compute {
 
+/// A way to run a product that training does not use, for finding out whether it should.
+struct MatmulVariant {
+  /// What cuBLASLt does in the same kernel.
+  enum class Fusion : std::uint8_t {
+    kNone,
+    /// Applies GELU after the bias, and saves its input in `extra`.
+    kGelu,
+    /// Multiplies by GELU's slope at `extra`.
+    kGeluGradient,
+    /// For a weight's gradient: writes the bias's, in fp32, to `extra`.
+    kBiasGradient,
+  };
+
+  /// The algorithm's place in the heuristic's ranking.
+  int rank = 0;
+  Fusion fusion = Fusion::kNone;
+  Matrix extra;
+};
+
 /// Its collectives are those of a job of one rank until it is connected.
 class GpuBackend : public Backend {
  public:
@@ -18,6 +38,8 @@ class GpuBackend : public Backend {
   virtual void connect_by_nccl(Communicator& communicator) = 0;
   /// Routes collectives through pinned memory and `host`. They then block their caller.
   virtual void connect_through_host(std::unique_ptr<Collectives> host) = 0;
+  /// False, with nothing done, if cuBLASLt has no such algorithm.
+  virtual bool try_matmul(const MatmulArgs& args, const MatmulVariant& variant) = 0;
 };
 
 struct CudaModule {

@@ -194,8 +194,12 @@ class AdafactorRank {
         layout_(small_layout(backend.collectives().size())),
         arena_(backend),
         store_(backend, arena_, layout_, precision, sharding) {
-    fill(&WeightStore::master_share, [](const StatePiece& piece, int64_t row, int64_t col) {
-      return start_weight(row * piece.row_size + col);
+    set_weights(start_weight);
+  }
+
+  void set_weights(const std::function<double(int64_t at)>& weight) {
+    fill(&WeightStore::master_share, [&](const StatePiece& piece, int64_t row, int64_t col) {
+      return weight(row * piece.row_size + col);
     });
   }
 
@@ -278,6 +282,25 @@ class AdafactorRank {
   DeviceMemory plan_ = allocate_zeros(backend_, sizeof(UpdatePlan));
 };
 
+// From transformers 5.27's Adafactor(lr=0.05, scale_parameter=False, relative_step=False), given
+// each logical matrix or vector of the first group as a parameter of its own.
+TEST(PlainAdafactor, AgreesWithTransformers) {
+  const ParameterLayout layout = small_layout(1);
+  const auto& parameters = layout.groups().front().parameters();
+  const std::vector<double> matrix = expected_state(parameters[0].spec, "");
+  const std::vector<double> bias = expected_state(parameters[1].spec, "");
+  for (const auto& [got, wanted] : {std::pair{matrix[0], 0.6747383},
+                                    {matrix[489], -0.0210344},
+                                    {matrix[490], 0.4871984},
+                                    {matrix[524], -0.3278641},
+                                    {bias[0], 0.8703749},
+                                    {bias[69], 0.7157062},
+                                    {bias[70], 0.8011792},
+                                    {bias[74], -0.3022075}}) {
+    EXPECT_NEAR(got, wanted, 1e-6);
+  }
+}
+
 using AdafactorTest = OpTest;
 
 /// The weights, the rows' moments, and the columns' of three logical matrices and one more.
@@ -306,13 +329,12 @@ TEST_P(AdafactorTest, GivesTheSameOnTwoRanksOrThreeWithOneOwnerForEachNumber) {
   EXPECT_EQ(count, kStateSize);
 }
 
-TEST_P(AdafactorTest, StaysFiniteWithNoGradientAndFlagsAMomentThatOverflows) {
+TEST_P(AdafactorTest, StaysFiniteWithNoGradientOrAHugeOneAndFlagsAWeightThatIsNot) {
   AdafactorRank rank(backend(), type(), Sharding::kOptimizer);
   EXPECT_EQ(rank.update(1, 0).wrote_non_finite, 0);
   EXPECT_EQ(rank.update(2, 1e12).wrote_non_finite, 0);
-  // The sum of the squares may notice first.
-  const UpdatePlan plan = rank.update(3, 1e25);
-  EXPECT_TRUE(plan.skip != 0 || plan.wrote_non_finite != 0);
+  rank.set_weights([](int64_t at) { return at == 600 ? std::nan("") : 0; });
+  EXPECT_NE(rank.update(3).wrote_non_finite, 0);
 }
 
 TROUPE_TEST_BOTH_TYPES(AdafactorTest);

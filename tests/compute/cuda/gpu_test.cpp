@@ -92,6 +92,41 @@ TEST_F(GpuTest, ReplaysWorkOnNewValuesWhileAnotherThreadTakesASnapshot) {
   EXPECT_EQ(calls, 2);
 }
 
+TEST_F(GpuTest, AFusedProductEitherIsRightOrSaysThatItDoesNotExist) {
+  auto& gpu = dynamic_cast<GpuBackend&>(backend());
+  using Fusion = MatmulVariant::Fusion;
+  constexpr DType kBf16 = DType::kBfloat16;
+  const auto expect_fused = [&](MatmulArgs args, const MatmulVariant& variant,
+                                const Matrix& wanted) {
+    args.out = garbage(args.out.rows, args.out.cols, args.out.dtype);
+    if (!gpu.try_matmul(args, variant)) return;
+    const Matrix& got = variant.fusion == Fusion::kBiasGradient ? variant.extra : args.out;
+    EXPECT_TRUE(matches(got, to_host(wanted), 3)) << static_cast<int>(variant.fusion);
+  };
+  const Matrix x = random(24, 40, kBf16);
+  const Matrix y = garbage(24, 16, kBf16);
+  const Matrix activated = garbage(24, 16, kBf16);
+  const MatmulArgs forward{.a = x,
+                           .b = random(16, 40, kBf16),
+                           .out = y,
+                           .transpose_b = true,
+                           .bias = random(1, 16, kBf16)};
+  ASSERT_TRUE(gpu.try_matmul(forward, {}));
+  gpu.activation({.in = y, .out = activated});
+  expect_fused(forward, {.rank = 1}, y);
+  expect_fused(forward, {0, Fusion::kGelu, garbage(24, 16, kBf16)}, activated);
+
+  const MatmulArgs backward{.a = x, .b = random(40, 16, kBf16), .out = garbage(24, 16, kBf16)};
+  gpu.matmul(backward);
+  gpu.activation_backward({.in = y, .d_out = backward.out, .d_in = backward.out});
+  expect_fused(backward, {0, Fusion::kGeluGradient, y}, backward.out);
+
+  const Matrix d_bias = garbage(1, 16, kFp32);
+  gpu.sum_rows(y, {d_bias});
+  expect_fused({.a = y, .b = x, .out = garbage(16, 40, kFp32), .transpose_a = true},
+               {0, Fusion::kBiasGradient, garbage(1, 16, kFp32)}, d_bias);
+}
+
 // All of NCCL that a machine with one GPU can try.
 TEST_F(GpuTest, NcclWorksWithinOneRank) {
   if (!TROUPE_HAS_NCCL) GTEST_SKIP() << "this build has no NCCL";

@@ -80,26 +80,34 @@ TEST_F(CudaHost, ManyKeysNeitherPileUpGraphsNorPushOutOneInUse) {
 }
 
 TEST_F(CudaHost, StepsOfChangingShapeHaveTheSameBitsReplayedAsRunPlainly) {
-  const auto final_state = [&](bool plainly) {
+  const auto final_state = [&](const ModelConfig& model, bool plainly) {
     const auto gpu = open();
-    Learner learner(*gpu, golden().options);
+    Learner learner(*gpu, {.model = model, .optimizer_kind = OptimizerKind::kAdafactor});
     learner.initialize();
-    for (const std::int64_t sequences : {1, 1, 2, 1, 3, 2, 1, 3, 2}) {
+    std::int64_t step = 0;
+    for (const std::int64_t examples : {2, 1, 2, 1, 2}) {
       if (plainly) gpu->allocate(1);  // Freeing it drops the recordings.
-      learner.accumulate(golden_batch(sequences, {0, sequences}), {.step = 1});
+      learner.accumulate(family_batch(model, {0, examples}), {.step = ++step});
       learner.update(1e-2);
       learner.finish_step();
-      // The arena grows by a piece.
       learner.network().arena.reserve(1024);
     }
     Tensors state;
     read_pieces(*gpu, learner.state(), state);
     return state;
   };
-  const Tensors plain = final_state(true);
-  EXPECT_EQ(observations().graph_launches, 0);
-  EXPECT_EQ(final_state(false), plain);
-  EXPECT_EQ(observations().graph_launches, 8 + 6);
+  std::set<std::string> done;
+  for (const Family& family : families()) {
+    if (!done.insert(family.model.name).second) continue;
+    SCOPED_TRACE(family.name);
+    ModelConfig model = family.model;
+    model.dropout = 0.1;
+    observations() = {};
+    const Tensors plain = final_state(model, true);
+    EXPECT_EQ(observations().graph_launches, 0);
+    EXPECT_TRUE(final_state(model, false) == plain);
+    EXPECT_EQ(observations().graph_launches, 4 + 3);
+  }
 }
 
 TEST_F(CudaHost, ALoneSegmentOfAnOddLengthCostsNoCudnnPlan) {

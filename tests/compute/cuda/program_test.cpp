@@ -75,6 +75,52 @@ TEST_F(GpuProgram, Bf16WithCudnnResumesBitForBit) {
   expect_same_bits(stopped, straight, 6);
 }
 
+const Arguments kAdafactor{"optimizer.name=adafactor", "optimizer.lr=0.01"};
+
+TEST_F(GpuProgram, LlamaWithAdafactorHasTheCpusLossesOnTwoRanksAndThenOne) {
+  const Arguments settings =
+      kFewSteps + kAdafactor +
+      Arguments{"model.hparams=llama-tiny", "model.kv_heads=1", "model.ffn=24"};
+  const TrainingRun on_cpu(settings);
+  on_cpu.train();
+  const TrainingRun run(settings + kOnGpu);
+  run.train({stop_at(3)}, 2);
+  run.train();
+  expect_losses(run, on_cpu, 1e-4);
+}
+
+TEST(Adafactor, ResumesBitForBitOrOnOtherRanksAndItsCheckpointsCanBeAveraged) {
+  const Arguments settings = kFewSteps + kAdafactor + Arguments{"model.width=16"};
+  const TrainingRun straight(settings);
+  straight.train({}, 2);
+  const TrainingRun stopped(settings);
+  stopped.train({stop_at(3)}, 2);
+  stopped.train({}, 2);
+  expect_same_bits(stopped, straight, 6);
+
+  const TrainingRun moved(settings);
+  moved.train({stop_at(2), "parallel.shard=full"}, 3);
+  moved.train();
+  EXPECT_THAT(column(moved.metrics(), "loss"),
+              Pointwise(DoubleNear(1e-4), column(straight.metrics(), "loss")));
+
+  const std::string mean = (moved.files / "mean").string();
+  const Outcome averaged = run_troupe({"ckpt", "average", "--to", mean,
+                                       moved.checkpoint(2).string(), moved.checkpoint(6).string()});
+  ASSERT_EQ(averaged.code, 0) << averaged;
+  const auto shown = nlohmann::json::parse(run_troupe({"ckpt", "show", "--json", mean}).out);
+  const auto shape_of = [&](const std::string& variable, const std::string& slot) {
+    return shown.at("tensors")
+        .at("model/blocks/0/qkv/" + variable + "/.OPTIMIZER_SLOT/optimizer/" + slot +
+            "/.ATTRIBUTES/VARIABLE_VALUE")
+        .at("shape")
+        .get<std::vector<int>>();
+  };
+  EXPECT_THAT(shape_of("weight", "v_row"), ElementsAre(48));
+  EXPECT_THAT(shape_of("weight", "v_column"), ElementsAre(3, 16));
+  EXPECT_THAT(shape_of("bias", "v"), ElementsAre(48));
+}
+
 TEST(DeviceChoice, AGpuThatCannotBeUsedStopsAllRanksWithOneMessage) {
   const TrainingRun run({"run.device=auto", "train.steps=1"});
   const Arguments broken{"TROUPE_CUDA_MODULE=" + run.files.write("module.so", "not a library")};

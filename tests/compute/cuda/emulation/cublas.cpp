@@ -35,6 +35,8 @@ const Attributes kOperationDefaults{{CUBLASLT_MATMUL_DESC_POINTER_MODE, {4, 0}},
                                     {CUBLASLT_MATMUL_DESC_TRANSA, {4, CUBLAS_OP_N}},
                                     {CUBLASLT_MATMUL_DESC_TRANSB, {4, CUBLAS_OP_N}},
                                     {CUBLASLT_MATMUL_DESC_EPILOGUE, {4, CUBLASLT_EPILOGUE_DEFAULT}},
+                                    {CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, {8, 0}},
+                                    {CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, {8, 0}},
                                     {CUBLASLT_MATMUL_DESC_BIAS_POINTER, {8, 0}}};
 
 const Attributes kPreferenceDefaults{
@@ -231,8 +233,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
                 get(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) ==
                     CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
             "a product that may be summed in bf16");
-    // The heuristic is free to find nothing for an epilogue. This one does so for odd sizes.
-    *found = product.bias.data != nullptr && product.d.rows() % 2 == 1 ? 0 : 1;
+    // The heuristic is free to find nothing for an epilogue. This one has only the bias's, and
+    // that only for even sizes.
+    const bool plain = get(operation, CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_DEFAULT;
+    *found = plain || (product.bias.data != nullptr && product.d.rows() % 2 == 0) ? 1 : 0;
     auto& needs = results[0].algo.data;
     for (int i = 0; i < 4; ++i) {
       needs[i] = get(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i);
