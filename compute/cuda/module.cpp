@@ -40,6 +40,10 @@ class CudaBackend final : public GpuBackend {
 
   ~CudaBackend() override { gpu_.settle(); }
 
+  [[nodiscard]] std::int64_t total_memory() const override {
+    return static_cast<std::int64_t>(gpu_.properties().totalGlobalMem);
+  }
+
   void connect_by_nccl([[maybe_unused]] Communicator& communicator) override {
     if constexpr (kHasNccl) return gpu_.set_link(make_nccl_link(gpu_, communicator, timeout_));
     throw DeviceError("this build has no NCCL");

@@ -34,6 +34,9 @@ struct MatmulVariant {
 /// Its collectives are those of a job of one rank until it is connected.
 class GpuBackend : public Backend {
  public:
+  /// In bytes. Unlike the free memory, it is the same at every launch.
+  [[nodiscard]] virtual std::int64_t total_memory() const = 0;
+
   /// All ranks call it together, each with a GPU of its own.
   virtual void connect_by_nccl(Communicator& communicator) = 0;
   /// Routes collectives through pinned memory and `host`. They then block their caller.
@@ -45,7 +48,7 @@ class GpuBackend : public Backend {
 struct CudaModule {
   /// Rises with every change to this file or to what backend.h includes, so that a module left
   /// over from another build is refused.
-  static constexpr int kVersion = 2;
+  static constexpr int kVersion = 3;
 
   int version = kVersion;
   bool has_nccl = false;
