@@ -50,6 +50,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 1) attention_kernel(Attenti
     Fragment<Shape::kStreamed> scores{};
     multiply_tiles<Pass::kForward, Shape>(
         params, site, {task.first_own, first_key, task.slab, first_key == 0}, scores, scores);
+    if (site.warp_is_idle<false>(task.first_own)) continue;
 
     float peak[2] = {largest[0], largest[1]};
     scores.each([&](float& score, int half, int col) {
@@ -125,6 +126,7 @@ __device__ __forceinline__ TileGradient<Shape> tile_gradient(const AttentionPara
   const Keep keep = Keep::of(args.dropout);
   TileGradient<Shape> tile{};
   multiply_tiles<ThePass, Shape>(params, site, place, tile.weights, tile.d_logits);
+  if (site.warp_is_idle<kByKeys>(place.first_own)) return tile;
   tile.weights.each_with(tile.d_logits, [&](float& weight, float& gradient, int half, int col) {
     const int row = tile.weights.row(half);
     const int query = kByKeys ? place.first_streamed + col : place.first_own + row;
@@ -153,6 +155,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
   for (int first_key = 0; first_key < keys; first_key += Shape::kStreamed) {
     const auto tile = tile_gradient<Pass::kBackwardByQueries, Shape>(
         params, site, {task.first_own, first_key, task.slab, first_key == 0});
+    if (site.warp_is_idle<false>(task.first_own)) continue;
     store_tile(shared.weights, tile.d_logits);
     multiply<false>(d_q, shared.weights, shared.streamed[0]);
   }
@@ -180,6 +183,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 1)
     for (int first_query = begin; first_query < site.queries; first_query += Shape::kStreamed) {
       const auto tile = tile_gradient<Pass::kBackwardByKeys, Shape>(
           params, site, {task.first_own, first_query, task.slab, first_query == begin});
+      if (site.warp_is_idle<true>(task.first_own)) continue;
       store_tile(shared.weights, tile.weights);
       multiply<false>(d_v, shared.weights, shared.streamed[1]);
       store_tile(shared.weights, tile.d_logits);

@@ -61,6 +61,13 @@ struct Site {
     return args.causal ? smaller(keys, keys - queries + query + 1) : keys;
   }
 
+  /// Whether this warp's queries, or keys, in a block's tile from `first` on all lie past the end.
+  /// It then only helps to load tiles, as most warps do for short sequences and in generation.
+  template <bool Keys>
+  [[nodiscard]] __device__ __forceinline__ bool warp_is_idle(int first) const {
+    return first + warp() * kWarpRows >= (Keys ? keys : queries);
+  }
+
   /// A slab of the queries from `first` on, or of the keys.
   template <bool Keys, class Shape>
   [[nodiscard]] __device__ __forceinline__ Window window(const AttentionParams& params, int first,
@@ -149,6 +156,7 @@ __device__ __forceinline__ void multiply_tiles(const AttentionParams& params, co
     }
     finish_copies();
     __syncthreads();
+    if (site.warp_is_idle<kByKeys>(place.first_own)) continue;
     multiply<true>(scores, shared.own[0], shared.streamed[0]);
     if constexpr (kBackward) multiply<true>(d_weights, shared.own[1], shared.streamed[1]);
   }
