@@ -93,9 +93,13 @@ void Decoder::encode(const std::vector<Tokens>& sources) {
 
 void Decoder::read_prompts(const std::vector<Tokens>& prompts, std::int64_t pass_tokens) {
   const std::int64_t longest = longest_of(prompts);
-  const std::int64_t stride = std::max<std::int64_t>(pass_tokens / std::ssize(prompts), 1);
   while (cache_.end() < longest) {
-    cache_.begin_pass(std::min(cache_.end() + stride, longest));
+    std::int64_t end = cache_.end();
+    for (std::int64_t tokens = 0; end < longest && tokens < pass_tokens; ++end) {
+      tokens += std::ranges::count_if(
+          prompts, [&](const Tokens& prompt) { return std::ssize(prompt) >= longest - end; });
+    }
+    cache_.begin_pass(end);
     Packed packed;
     std::vector<std::int32_t> last_rows;
     for (std::int64_t s = 0; s < std::ssize(prompts); ++s) {
@@ -104,7 +108,7 @@ void Decoder::read_prompts(const std::vector<Tokens>& prompts, std::int64_t pass
       last_rows.push_back(packed.offsets.back() - 1);
     }
     const Buffer x = decode(packed);
-    if (cache_.end() < longest) continue;
+    if (end < longest) continue;
     classify(gather_rows(network_.backend, network_.arena, x, send(last_rows).indices()));
   }
 }

@@ -118,8 +118,8 @@ TEST_P(DecodingTest, CachedLogitsAreThoseOfAFullPassThroughForksAndEnds) {
   for (const std::string& architecture : architectures().names()) {
     SCOPED_TRACE(architecture);
     build(architecture, 7, 2);
-    // Two tokens of each prompt go into a pass, so the short ones miss the first.
-    Decoder decoder(network(), prompts, std::ssize(parents_by_step) + 1, 6);
+    // The prompts take two passes, and the shortest has no token in the first.
+    Decoder decoder(network(), prompts, std::ssize(parents_by_step) + 1, 4);
     std::vector<std::pair<int, Tokens>> sequences = {{0, {}}, {1, {}}, {2, {}}};
     std::map<std::pair<int, Tokens>, std::vector<double>> cached;
     const auto keep_logits = [&] {

@@ -1,0 +1,1 @@
+target_sources(troupe_training PRIVATE text_generator.cpp wording.cpp)
