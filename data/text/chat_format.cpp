@@ -183,9 +183,10 @@ struct ChatFormat::Parts {
     const std::array<ChatMessage, 3> sample = {
         {{"user", " One? "}, {"assistant", "Two."}, {"user", "Three?"}}};
     const std::string text = render(sample, true, "<");
-    const std::string answer = fmt::format("{}{}Two.{}", layout->answer_marker,
-                                           layout->answer_lead, layout->markers.front());
-    if (text.find(answer) == std::string::npos) refuse_format(source);
+    const std::size_t answer = text.find(std::string(layout->answer_marker).append(layout->answer_lead));
+    if (text.find(fmt::format("Two.{}", layout->markers.front()), answer) == std::string::npos) {
+      refuse_format(source);
+    }
     for (const bool way : {false, true}) {
       continued = way;
       if (encode(sample, true, false).ids == tokenizer.encode(text)) return;

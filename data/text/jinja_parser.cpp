@@ -134,6 +134,7 @@ class Parser {
       } else if (accept("generation") || accept("endgeneration")) {
         end_tag();
       } else {
+        if (rest_.empty()) refuse();
         return sequence;
       }
     }

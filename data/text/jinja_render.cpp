@@ -14,9 +14,10 @@ namespace {
 using enum Value::Kind;
 using Values = std::span<const Value>;
 
-/// In steps and in bytes made, so that a template cannot run or grow without end.
-constexpr std::int64_t kMaxWork = 1 << 30;
-constexpr std::int64_t kStepWork = 64;
+// Steps and bytes made both count as work, so that a template cannot run or grow without end.
+constexpr std::int64_t kBaseWork = 4 << 20;
+constexpr std::int64_t kStepWork = 16;
+constexpr std::int64_t kWorkPerInputByte = 256;
 
 [[noreturn]] void unsupported(std::string_view what) {
   throw InputError(fmt::format("its use of {:?} is not implemented", what));
@@ -116,7 +117,7 @@ Value operate(std::string_view op, Values operands) {
   const std::int64_t b = right.number;
   if (op == "<" || op == ">=") return flag((a < b) == (op == "<"));
   if (op == ">" || op == "<=") return flag((a > b) == (op == ">"));
-  if (std::abs(a) > kMaxWork || std::abs(b) > kMaxWork) unsupported("large numbers");
+  if (std::abs(a) > INT32_MAX || std::abs(b) > INT32_MAX) unsupported("large numbers");
   if (op == "+" || op == "-") return number(op == "+" ? a + b : a - b);
   if (op == "%" && a >= 0 && b > 0) return number(a % b);
   unsupported(op);
@@ -187,6 +188,14 @@ Value call(std::string_view name, Values arguments) {
   return call_on_string(name, subject.text, arguments.subspan(1));
 }
 
+std::int64_t input_bytes(const Items& items) {
+  std::int64_t bytes = 0;
+  for (const auto& [name, value] : items) {
+    bytes += kStepWork + std::ssize(value.text) + (value.items ? input_bytes(*value.items) : 0);
+  }
+  return bytes;
+}
+
 class Renderer {
  public:
   explicit Renderer(Items variables) : variables_(std::move(variables)) {}
@@ -254,8 +263,8 @@ class Renderer {
 
   Value evaluate(const Node& node) {
     Value value = compute(node);
-    work_ += kStepWork + std::ssize(value.text);
-    if (work_ > kMaxWork) throw InputError("it takes too many steps, or makes too much text");
+    work_left_ -= kStepWork + std::ssize(value.text);
+    if (work_left_ < 0) throw InputError("it takes too many steps, or makes too much text");
     return value;
   }
 
@@ -288,7 +297,7 @@ class Renderer {
   /// The innermost last.
   Items variables_;
   std::string output_;
-  std::int64_t work_ = 0;
+  std::int64_t work_left_ = kBaseWork + kWorkPerInputByte * input_bytes(variables_);
 };
 
 }  // namespace
