@@ -22,14 +22,14 @@ class TreeBuilder {
   explicit TreeBuilder(bool one_line) : one_line_(one_line) {}
   Json result() { return std::move(open_.front().items.front()); }
 
-  bool null() { return add({}); }
-  bool boolean(bool value) { return add({.kind = value ? Kind::kTrue : Kind::kFalse}); }
+  bool null() { return add(Kind::kNull); }
+  bool boolean(bool value) { return add(value ? Kind::kTrue : Kind::kFalse); }
   bool number_integer(std::int64_t value) { return number_float(static_cast<double>(value), {}); }
   bool number_unsigned(std::uint64_t value) { return number_float(static_cast<double>(value), {}); }
   bool number_float(double value, const std::string& text) {
-    return add({.kind = Kind::kNumber, .text = text, .number = value});
+    return add(Kind::kNumber, text, value);
   }
-  bool string(std::string& text) { return add({.kind = Kind::kString, .text = text}); }
+  bool string(std::string& text) { return add(Kind::kString, text); }
   static bool binary(nlohmann::json::binary_t& /*bytes*/) { return false; }
   bool key(std::string& name) {
     key_ = name;
@@ -57,9 +57,15 @@ class TreeBuilder {
   }
 
  private:
-  bool add(Json value) {
-    value.key = std::exchange(key_, {});
-    open_.back().items.push_back(std::move(value));
+  bool add(Kind kind, std::string_view text = {}, double number = 0) {
+    std::vector<Json>& items = open_.back().items;
+    // Vocabularies are long lists, or many pairs.
+    if (items.size() == items.capacity()) items.reserve(std::max<std::size_t>(2, 4 * items.size()));
+    Json& value = items.emplace_back();
+    value.kind = kind;
+    value.key.swap(key_);
+    value.text = text;
+    value.number = number;
     return true;
   }
 
@@ -87,7 +93,10 @@ Json Json::parse(std::string_view text) {
   // nlohmann would take it for the end of the text.
   if (text.find('\0') != std::string_view::npos) throw InputError("not JSON: it has a zero byte");
   TreeBuilder builder(text.find('\n') == std::string_view::npos);
-  nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
+  // Unsigned bytes get a lexer of their own. For `char`, the linker may pick the copy in a file that
+  // is built without optimization, which takes three times as long.
+  const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
+  nlohmann::json::sax_parse(bytes, bytes + text.size(), &builder);
   return builder.result();
 }
 

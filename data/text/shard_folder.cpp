@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <future>
 #include <sstream>
 
 #include "core/error.h"
@@ -40,10 +41,17 @@ void copy_tokenizer(FileSystem& fs, const Path& folder, const Path& work,
                     const Tokenizer& tokenizer) {
   if (tokenizer.is_bytes()) return;
   make_directories(fs, tokenizer_folder(folder));
+  // Synced one after another, these would take longer than tokenizing a book.
+  std::vector<std::future<Path>> drafts;
   for (const TokenizerFile& file : tokenizer.files()) {
-    const Path draft = draft_in(work);
-    write_file(fs, draft, file.contents);
-    fs.rename(draft, tokenizer_folder(folder) / file.name);
+    drafts.push_back(std::async(std::launch::async, [&] {
+      Path draft = draft_in(work);
+      write_file(fs, draft, file.contents);
+      return draft;
+    }));
+  }
+  for (std::size_t i = 0; i < drafts.size(); ++i) {
+    fs.rename(drafts[i].get(), tokenizer_folder(folder) / tokenizer.files()[i].name);
   }
   fs.sync_directory(tokenizer_folder(folder));
 }

@@ -4,7 +4,6 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <string_view>
-#include <vector>
 
 namespace troupe::data {
 
@@ -14,13 +13,16 @@ class Trie {
   /// Replaces the value of a string that is there. `key` must not be empty, nor `value` negative.
   void insert(std::string_view key, std::int32_t value) {
     starts_[static_cast<std::uint8_t>(key.front())] = true;
-    std::uint64_t node = 0;
+    Node root;
+    Node* node = &root;
     for (const char byte : key) {
-      node = children_.try_emplace(edge(node, byte), values_.size()).first->second;
-      if (node == values_.size()) values_.push_back(-1);
+      const Node fresh{static_cast<std::uint32_t>(children_.size() + 1)};
+      node = &children_.try_emplace(edge(*node, byte), fresh).first->second;
     }
-    values_[node] = value;
+    node->value = value;
   }
+
+  void reserve(std::size_t nodes) { children_.reserve(nodes); }
 
   [[nodiscard]] bool empty() const { return children_.empty(); }
   [[nodiscard]] bool has_start(char byte) const { return starts_[static_cast<std::uint8_t>(byte)]; }
@@ -28,23 +30,27 @@ class Trie {
   /// Calls `visit(size, value)` for each string that `text` starts with, shortest first.
   template <class Visit>
   void for_each_prefix(std::string_view text, Visit visit) const {
-    std::uint64_t node = 0;
+    Node node;
     for (std::size_t size = 0; size < text.size();) {
       const auto child = children_.find(edge(node, text[size++]));
       if (child == children_.end()) return;
       node = child->second;
-      if (values_[node] >= 0) visit(size, values_[node]);
+      if (node.value >= 0) visit(size, node.value);
     }
   }
 
  private:
-  static std::uint64_t edge(std::uint64_t node, char byte) {
-    return node << 8U | static_cast<std::uint8_t>(byte);
+  struct Node {
+    std::uint32_t number = 0;
+    std::int32_t value = -1;
+  };
+
+  static std::uint64_t edge(Node node, char byte) {
+    return std::uint64_t{node.number} << 8U | static_cast<std::uint8_t>(byte);
   }
 
   std::array<bool, 256> starts_{};
-  boost::unordered_flat_map<std::uint64_t, std::uint64_t> children_;
-  std::vector<std::int32_t> values_{-1};
+  boost::unordered_flat_map<std::uint64_t, Node> children_;
 };
 
 }  // namespace troupe::data

@@ -20,10 +20,10 @@ constexpr std::int32_t kNone = -1;
 class Bpe : public WordModel {
  public:
   Bpe(const std::vector<std::string>& tokens, const BpeOptions& options)
-      : ignore_merges_(options.ignore_merges), fuse_unknown_(options.fuse_unknown) {
+      : tokens_(tokens), ignore_merges_(options.ignore_merges), fuse_unknown_(options.fuse_unknown) {
     ids_.reserve(tokens.size());
     for (std::int32_t id = 0; id < std::ssize(tokens); ++id) {
-      const std::string& token = tokens[id];
+      const std::string_view token = tokens_[id];
       if (token.empty()) continue;
       ids_[token] = id;
       const Character first = character_at(token, 0);
@@ -31,10 +31,10 @@ class Bpe : public WordModel {
     }
     merges_.reserve(options.merges.size());
     std::uint32_t rank = 0;
+    std::string joined;
     for (const auto& [left, right] : options.merges) {
-      const std::string first(left);
-      const std::string second(right);
-      merges_[pair_of(id_of(first), id_of(second))] = {rank++, id_of(first + second)};
+      joined.assign(left).append(right);
+      merges_[pair_of(id_of(left), id_of(right))] = {rank++, id_of(joined)};
     }
     if (options.unknown) unknown_ = id_of(*options.unknown);
     for (int byte = 0; options.byte_fallback && byte < 256; ++byte) {
@@ -44,7 +44,7 @@ class Bpe : public WordModel {
 
   void encode(std::string_view word, Ids& ids) const override {
     if (ignore_merges_) {
-      if (const auto whole = ids_.find(std::string(word)); whole != ids_.end()) {
+      if (const auto whole = ids_.find(word); whole != ids_.end()) {
         ids.push_back(whole->second);
         return;
       }
@@ -75,7 +75,7 @@ class Bpe : public WordModel {
     return std::uint64_t{high} << 32U | low;
   }
 
-  [[nodiscard]] std::int32_t id_of(const std::string& token) const {
+  [[nodiscard]] std::int32_t id_of(std::string_view token) const {
     const auto found = ids_.find(token);
     if (found == ids_.end()) throw InputError(fmt::format("its vocab lacks the token {:?}", token));
     return found->second;
@@ -135,11 +135,12 @@ class Bpe : public WordModel {
     }
   }
 
+  std::vector<std::string> tokens_;
   bool ignore_merges_;
   bool fuse_unknown_;
   std::int32_t unknown_ = kNone;
   Ids bytes_;
-  boost::unordered_flat_map<std::string, std::int32_t, std::hash<std::string>> ids_;
+  boost::unordered_flat_map<std::string_view, std::int32_t, std::hash<std::string_view>> ids_;
   boost::unordered_flat_map<std::uint64_t, std::int32_t> characters_;
   boost::unordered_flat_map<std::uint64_t, Merge> merges_;
 };
@@ -149,6 +150,7 @@ class Unigram : public WordModel {
   Unigram(const std::vector<std::string>& tokens, std::vector<double> scores, std::int32_t unknown)
       : scores_(std::move(scores)), unknown_(unknown) {
     if (unknown >= std::ssize(tokens)) throw InputError("its unk_id is beyond its vocab");
+    trie_.reserve(3 * tokens.size());
     for (std::int32_t id = 0; id < std::ssize(tokens); ++id) {
       if (!tokens[id].empty()) trie_.insert(tokens[id], id);
     }
