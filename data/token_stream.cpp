@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
 
 #include "core/checksum.h"
 #include "core/error.h"
@@ -46,20 +45,6 @@ std::string TokenStream::name() const {
   const std::size_t others = all_->files.size() - 1;
   return fmt::format("{:?}{}", all_->files.front().path().native(),
                      others == 0 ? "" : fmt::format(" and {} more", others));
-}
-
-bool TokenStream::shares_a_file(const TokenStream& other) const {
-  const auto normal = [](const TokenFile& file) {
-    return absolute(file.path()).lexically_normal();
-  };
-  std::set<Path> theirs;
-  for (const TokenFile& file : other.all_->files) theirs.insert(normal(file));
-  return std::ranges::any_of(all_->files,
-                             [&](const TokenFile& file) { return theirs.contains(normal(file)); });
-}
-
-void TokenStream::check_same_format(const TokenStream& other) const {
-  check_alike(all_->files.front(), other.all_->files.front());
 }
 
 void TokenStream::for_each_part(Range range,

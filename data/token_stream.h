@@ -27,10 +27,6 @@ class TokenStream {
   [[nodiscard]] const TokenFormat& format() const { return all_->files.front().format(); }
   /// For messages: the first file, and how many more there are.
   [[nodiscard]] std::string name() const;
-  /// Whether both read a file at the same path.
-  [[nodiscard]] bool shares_a_file(const TokenStream& other) const;
-  /// Throws InputError unless `other` has the same format.
-  void check_same_format(const TokenStream& other) const;
 
   /// Copies the tokens from `first` on. Throws InputError for one that the vocabulary lacks.
   void read(std::int64_t first, std::span<std::int32_t> to) const;

@@ -2,16 +2,17 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 
-#include "compute/parallel/cores.h"
 #include "core/error.h"
 #include "data/file_patterns.h"
 #include "diagnostics/log.h"
 #include "launcher/commands.h"
 #include "launcher/ranks.h"
 #include "launcher/report.h"
+#include "training/open_data.h"
 #include "training/together.h"
 
 namespace troupe::launcher {
@@ -67,13 +68,7 @@ void report(const data::ShardSet& set, std::string_view purpose) {
 
 ExitCode tokenize(const Arguments& arguments, compute::Communicator& communicator) {
   FileSystem& fs = local_file_system();
-  const int cores = compute::available_threads(communicator);
-  const data::Crew crew{
-      .rank = communicator.place().rank,
-      .ranks = communicator.place().size,
-      .threads = arguments.threads > 0 ? static_cast<int>(arguments.threads) : cores,
-      .all_gather = [&](std::string_view bytes) { return communicator.all_gather(bytes); },
-      .log = [](const std::string& line) { diagnostics::log().info(line); }};
+  const data::Crew crew = training::crew_of(communicator, std::clamp<std::int64_t>(arguments.threads, 0, kMaxThreads));
   data::Tokenizer tokenizer;
   std::vector<Path> files;
   training::together(communicator, [&] {

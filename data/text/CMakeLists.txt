@@ -1,8 +1,8 @@
 find_package(Boost 1.81 CONFIG REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
+find_package(Protobuf REQUIRED)
 pkg_check_modules(TEXT_LIBRARIES REQUIRED IMPORTED_TARGET GLOBAL libutf8proc libxxhash libzstd zlib)
-find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
 
 target_sources(troupe_data PRIVATE
   chat_format.cpp
@@ -31,9 +31,9 @@ target_sources(troupe_data PRIVATE
   word_model.cpp
   word_splitter.cpp)
 target_link_libraries(troupe_data PRIVATE
-  Boost::headers nlohmann_json::nlohmann_json PkgConfig::TEXT_LIBRARIES ${SENTENCEPIECE_LIBRARY})
+  Boost::headers nlohmann_json::nlohmann_json PkgConfig::TEXT_LIBRARIES protobuf::libprotobuf)
 # These run once per tokenizer or per file, and the optimizer would double the time to build them.
 set_source_files_properties(
-  file_format.cpp jinja_parser.cpp sentencepiece.cpp shard_folder.cpp token_cache.cpp
+  file_format.cpp jinja_parser.cpp shard_folder.cpp token_cache.cpp
   tokenizer_files.cpp
   TARGET_DIRECTORY troupe_data PROPERTIES COMPILE_OPTIONS -O0)

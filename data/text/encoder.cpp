@@ -14,7 +14,8 @@ using Place = WordSplitter::Place;
 struct alignas(64) CachedWord {
   std::uint8_t size = 0;
   std::uint8_t count = 0;
-  std::array<char, 26> text{};
+  bool plain = false;
+  std::array<char, 25> text{};
   std::array<std::int32_t, 9> ids{};
 };
 
@@ -59,6 +60,7 @@ struct Encoder::Workspace {
   std::vector<std::string_view> words;
   std::string marked;
   std::string spelled;
+  bool plain = false;
 };
 
 Encoder::Encoder(const TokenizerRules& rules) : rules_(rules) {
@@ -114,6 +116,7 @@ void Encoder::encode(std::string_view text, const EncodeOptions& options, TokenI
     idle_.pop_back();
   }
   if (!workspace) workspace = std::make_unique<Workspace>();
+  workspace->plain = options.plain;
 
   const auto encode_normalized = [&](std::string_view part, Place place) {
     encode_words(part, place, *workspace, ids);
@@ -144,7 +147,7 @@ void Encoder::encode_words(std::string_view text, Place place, Workspace& worksp
     const std::string_view word = words[i];
     if (word.empty()) continue;
     CachedWord& cached = workspace.cache[slot_of(word)];
-    if (std::string_view(cached.text.data(), cached.size) == word) {
+    if (std::string_view(cached.text.data(), cached.size) == word && cached.plain == workspace.plain) {
       for (std::size_t k = 0; k < cached.count; ++k) ids.push_back(cached.ids[k]);
       continue;
     }
@@ -154,6 +157,7 @@ void Encoder::encode_words(std::string_view text, Place place, Workspace& worksp
     if (word.size() > cached.text.size() || made.size() > cached.ids.size()) continue;
     cached.size = word.copy(cached.text.data(), word.size());
     cached.count = made.size();
+    cached.plain = workspace.plain;
     std::ranges::copy(made, cached.ids.begin());
   }
 }
@@ -164,7 +168,7 @@ void Encoder::encode_word(std::string_view word, Workspace& workspace, TokenIds&
     for (const char byte : word) workspace.spelled += alphabet_[byte & 0xFF];
     word = workspace.spelled;
   }
-  rules_.model->encode(word, ids);
+  rules_.model->encode(word, workspace.plain ? &rules_.is_special : nullptr, ids);
 }
 
 bool Encoder::can_cut(std::string_view text, std::size_t at) const {

@@ -79,7 +79,6 @@ struct Tokenizer::Parts {
   TokenizerRules rules;
   /// Null for `bytes`.
   std::unique_ptr<Encoder> encoder;
-  std::vector<bool> is_special;
   std::optional<std::int32_t> end_of_text;
   TokenIds stop_tokens;
 
@@ -142,8 +141,8 @@ Tokenizer::Tokenizer(std::vector<TokenizerFile> files, const std::string& name) 
     refuse(name, error);
   }
   parts->fingerprint = fingerprint_of(parts->rules);
-  parts->is_special.resize(parts->rules.tokens.size());
-  for (const AddedToken& token : parts->rules.added) parts->is_special[token.id] = token.special;
+  parts->rules.is_special.resize(parts->rules.tokens.size());
+  for (const AddedToken& token : parts->rules.added) parts->rules.is_special[token.id] = token.special;
   parts_ = std::move(parts);
 }
 
@@ -205,7 +204,7 @@ std::string StreamDecoder::push(std::int32_t id) {
   const Tokenizer::Parts& parts = *tokenizer_.parts_;
   if (tokenizer_.is_bytes()) {
     pending_ += static_cast<char>(id);
-  } else if (keep_special_ || !parts.is_special[id]) {
+  } else if (keep_special_ || !parts.rules.is_special[id]) {
     const std::string bytes = bytes_of(parts.rules, parts.rules.tokens[id]);
     const bool strips = !started_ && parts.rules.strips_first_space && bytes.starts_with(' ');
     pending_.append(bytes, strips ? 1 : 0);

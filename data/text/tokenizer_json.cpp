@@ -3,11 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <boost/archive/iterators/binary_from_base64.hpp>
 #include <boost/archive/iterators/transform_width.hpp>
-#include <charconv>
-#include <cmath>
 #include <unordered_map>
 
 #include "core/error.h"
@@ -22,11 +19,6 @@ using Prefix = WordSplitter::Prefix;
 /// Each step may make a text several times longer.
 constexpr std::size_t kMaxNormalizerSteps = 8;
 constexpr std::size_t kMaxReplacementBytes = 3;
-
-[[noreturn]] void unsupported(std::string_view what, std::string_view value = {}) {
-  throw InputError(fmt::format("{}{} is not implemented", what,
-                               value.empty() ? "" : fmt::format(" {:?}", value)));
-}
 
 const std::string& type_of(const Json& step) { return step["type"].text; }
 
@@ -48,9 +40,12 @@ std::vector<const Json*> steps_of(const Json& stage, std::string_view list) {
 std::string from_base64(std::string_view text) {
   namespace iterators = boost::archive::iterators;
   using Bytes = iterators::transform_width<iterators::binary_from_base64<const char*>, 8, 6>;
-  // The decoder takes padding for zeros, which the table's end can bear.
   try {
-    if (text.size() % 4 == 0) return {Bytes(text.data()), Bytes(text.data() + text.size())};
+    if (text.size() % 4 == 0) {
+      // The decoder takes padding for zeros.
+      const std::string bytes{Bytes(text.data()), Bytes(text.data() + text.size())};
+      return bytes.substr(0, bytes.size() - std::ranges::count(text, '='));
+    }
   } catch (const iterators::dataflow_exception&) {  // NOLINT(bugprone-empty-catch): as below
   }
   throw InputError("its precompiled_charsmap is not base64");
@@ -157,20 +152,6 @@ void check_combination(const TokenizerRules& rules) {
   }
 }
 
-/// `tokenizers` divides a number's digits by a power of ten, which is often one bit off. That bit
-/// decides between splits that would otherwise tie.
-double read_score(const Json& score) {
-  if (score.kind != Json::Kind::kNumber) throw InputError("a token of its vocab has no score");
-  std::string digits = score.text;
-  const std::size_t point = digits.find('.');
-  if (point == std::string::npos) return score.number;
-  const std::size_t decimals = digits.erase(point, 1).size() - point;
-  std::int64_t whole = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), whole);
-  if (error != std::errc() || *end != '\0') return score.number;
-  return static_cast<double>(whole) / std::pow(10.0, static_cast<double>(decimals));
-}
-
 void read_unigram(const Json& model, TokenizerRules& rules) {
   if (model["byte_fallback"].flag()) unsupported("Unigram with byte_fallback");
   if (model["unk_id"].is_null()) unsupported("Unigram without an unk_id");
@@ -178,12 +159,11 @@ void read_unigram(const Json& model, TokenizerRules& rules) {
   for (const Json& entry : model["vocab"].items) {
     if (entry.items.size() != 2) throw InputError("its vocab must list tokens with their scores");
     rules.tokens.push_back(entry.items[0].string());
-    scores.push_back(read_score(entry.items[1]));
-    // As a float, it survives being loaded and saved again.
-    rules.model_digest.add(std::bit_cast<std::int32_t>(static_cast<float>(scores.back())));
+    const Json& score = entry.items[1];
+    if (score.kind != Json::Kind::kNumber) throw InputError("a token of its vocab has no score");
+    scores.push_back(score_as_read(score.number, score.text));
   }
-  rules.model_digest.add(model["unk_id"].id());
-  rules.model = make_unigram(rules.tokens, std::move(scores), model["unk_id"].id());
+  use_unigram(std::move(scores), model["unk_id"].id(), rules);
 }
 
 std::pair<std::string_view, std::string_view> read_merge(const Json& merge) {
@@ -213,31 +193,8 @@ void read_bpe(const Json& model, TokenizerRules& rules) {
     options.unknown = model["unk_token"].string();
     options.fuse_unknown = model["fuse_unk"].flag();
   }
-  for (const Json& merge : model["merges"].items) {
-    const auto [left, right] = options.merges.emplace_back(read_merge(merge));
-    rules.model_digest.add(left).add(right);
-  }
-  rules.model_digest.add(fmt::format("{} {} {} {}", options.ignore_merges, options.byte_fallback,
-                                     options.fuse_unknown, options.unknown.value_or("")));
-  rules.model = make_bpe(tokens, options);
-  rules.byte_fallback = options.byte_fallback;
-
-  if (options.ignore_merges) return;
-  rules.joins_nothing = options.merges.empty() && !options.fuse_unknown;
-  if (rules.byte_level || !options.byte_fallback) return;
-  // Llama 2 takes a whole text as one word, but its merges stay within words and lines.
-  const auto any_merge = [&](auto holds) {
-    return std::ranges::any_of(options.merges, [&](const auto& merge) {
-      return holds(std::string(merge.first).append(merge.second));
-    });
-  };
-  if (rules.splitter.pattern == Pattern::kNone && !any_merge(has_inner_space_mark) &&
-      std::ranges::count(tokens, kSpaceMark) > 0) {
-    rules.splitter.pattern = Pattern::kMarkRuns;
-  }
-  rules.keeps_newlines_apart = !any_merge([](const std::string& token) {
-    return token.find('\n') != std::string::npos || token.find("<0x0A>") != std::string::npos;
-  });
+  for (const Json& merge : model["merges"].items) options.merges.push_back(read_merge(merge));
+  use_bpe(options, rules);
 }
 
 void read_model(const Json& model, TokenizerRules& rules) {
@@ -320,16 +277,6 @@ void read_decoder(const std::vector<const Json*>& steps, TokenizerRules& rules) 
 }
 
 }  // namespace
-
-AddedToken read_added_token(const Json& entry) {
-  const std::string& text = entry["content"].string();
-  if (entry["single_word"].flag()) unsupported("single_word on the added token", text);
-  return {.text = text,
-          .special = entry["special"].flag(),
-          .normalized = entry["normalized"].flag(),
-          .strips_left = entry["lstrip"].flag(),
-          .strips_right = entry["rstrip"].flag()};
-}
 
 TokenizerRules read_tokenizer_json(std::string_view contents) {
   const Json file = Json::parse(contents);

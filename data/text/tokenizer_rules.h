@@ -43,6 +43,8 @@ struct TokenizerRules {
 
   /// By id, added ones included, as the file spells them.
   std::vector<std::string> tokens;
+  /// By id.
+  std::vector<bool> is_special;
   /// When decoding, tokens such as <0x0A> stand for bytes.
   bool byte_fallback = false;
   /// When decoding, the first token loses its leading space.
@@ -55,16 +57,27 @@ struct TokenizerRules {
 /// The printable characters that byte-level vocabularies use for the 256 bytes.
 const std::array<char32_t, 256>& byte_alphabet();
 
-/// Whether a token holds a space mark after another character, and so reaches across words.
-bool has_inner_space_mark(std::string_view token);
-
 // Both throw InputError that names what is broken or not implemented.
 
 TokenizerRules read_tokenizer_json(std::string_view contents);
 /// `config` is tokenizer_config.json and `added` is added_tokens.json, or null.
 TokenizerRules read_sentencepiece(std::string_view contents, const Json& config, const Json& added);
 
+// What the two readers share.
+
+/// Throws InputError that reads: `what` "`value`" is not implemented.
+[[noreturn]] void unsupported(std::string_view what, std::string_view value = {});
+
 /// Reads the entry of an added token, apart from its id.
 AddedToken read_added_token(const Json& entry);
+
+/// What `tokenizers` makes of a score that is written as `digits`. It divides them by a power of
+/// ten, which is often one bit off, and that bit decides between splits that would otherwise tie.
+double score_as_read(double value, std::string digits);
+
+// These make the model from `rules.tokens`, once the splitter is set.
+
+void use_unigram(std::vector<double> scores, std::int32_t unknown, TokenizerRules& rules);
+void use_bpe(const BpeOptions& options, TokenizerRules& rules);
 
 }  // namespace troupe::data

@@ -17,6 +17,10 @@ namespace {
 using Ids = std::vector<std::int32_t>;
 constexpr std::int32_t kNone = -1;
 
+bool is_banned(const std::vector<bool>* banned, std::int32_t id) {
+  return banned != nullptr && (*banned)[id];
+}
+
 class Bpe : public WordModel {
  public:
   Bpe(const std::vector<std::string>& tokens, const BpeOptions& options)
@@ -42,16 +46,16 @@ class Bpe : public WordModel {
     }
   }
 
-  void encode(std::string_view word, Ids& ids) const override {
+  void encode(std::string_view word, const std::vector<bool>* banned, Ids& ids) const override {
     if (ignore_merges_) {
-      if (const auto whole = ids_.find(word); whole != ids_.end()) {
+      if (const auto whole = ids_.find(word); whole != ids_.end() && !is_banned(banned, whole->second)) {
         ids.push_back(whole->second);
         return;
       }
     }
     thread_local std::vector<Symbol> symbols;
     spell(word, symbols);
-    merge(symbols);
+    merge(symbols, banned);
     for (const Symbol& symbol : symbols) {
       if (symbol.id != kNone) ids.push_back(symbol.id);
     }
@@ -104,7 +108,7 @@ class Bpe : public WordModel {
   }
 
   /// Merges the pair of the lowest rank, the leftmost of them first, until there is none.
-  void merge(std::vector<Symbol>& symbols) const {
+  void merge(std::vector<Symbol>& symbols, const std::vector<bool>* banned) const {
     const auto end = static_cast<std::int32_t>(symbols.size());
     thread_local std::vector<std::uint64_t> heap;
     const auto offer = [&](std::int32_t at) {
@@ -112,7 +116,7 @@ class Bpe : public WordModel {
       left.merge = {};
       if (left.next == end) return;
       const auto found = merges_.find(pair_of(left.id, symbols[left.next].id));
-      if (found == merges_.end()) return;
+      if (found == merges_.end() || is_banned(banned, found->second.id)) return;
       left.merge = found->second;
       heap.push_back(pair_of(left.merge.rank, at));
       std::ranges::push_heap(heap, std::greater());
@@ -157,7 +161,7 @@ class Unigram : public WordModel {
     unknown_score_ = std::ranges::min(scores_) - kUnknownPenalty;
   }
 
-  void encode(std::string_view word, Ids& ids) const override {
+  void encode(std::string_view word, const std::vector<bool>* banned, Ids& ids) const override {
     thread_local std::vector<Path> best;
     best.assign(word.size() + 1, {});
     for (std::size_t at = 0; at < word.size();) {
@@ -169,6 +173,7 @@ class Unigram : public WordModel {
       const std::size_t step = character_at(word, at).size;
       bool known = false;
       trie_.for_each_prefix(word.substr(at), [&](std::size_t size, std::int32_t id) {
+        if (is_banned(banned, id)) return;
         offer(size, id, scores_[id]);
         known = known || size == step;
       });

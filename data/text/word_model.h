@@ -15,8 +15,10 @@ namespace troupe::data {
 class WordModel {
  public:
   virtual ~WordModel() = default;
-  /// Appends the ids of `word`, which is valid UTF-8.
-  virtual void encode(std::string_view word, std::vector<std::int32_t>& ids) const = 0;
+  /// Appends the ids of `word`, which is valid UTF-8. `banned`, by id, may mark special tokens
+  /// that the vocabulary would otherwise find in the word.
+  virtual void encode(std::string_view word, const std::vector<bool>* banned,
+                      std::vector<std::int32_t>& ids) const = 0;
 };
 
 struct BpeOptions {

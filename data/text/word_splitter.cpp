@@ -120,17 +120,6 @@ class Scanner {
   const Properties* properties_ = property_table();
 };
 
-void split_at_spaces(const WordSplitter& splitter, std::string_view text, Words& words) {
-  std::size_t begin = 0;
-  for (std::size_t at = 1; at + 1 < text.size(); ++at) {
-    if (text[at] != ' ' || at == begin) continue;
-    if (!splitter.separates(character_at(text, character_start(text, at - 1)).code, ' ')) continue;
-    words.push_back(text.substr(begin, at - begin));
-    begin = at + 1;
-  }
-  words.push_back(text.substr(begin));
-}
-
 void split_by_pattern(std::string_view text, Pattern pattern, Words& words) {
   const Scanner scanner(text);
   for (std::size_t at = 0; at < text.size();) {
@@ -166,11 +155,6 @@ void WordSplitter::split(std::string_view text, Place place, std::string& storag
   storage.clear();
   const bool prefixed = (prefix == Prefix::kAlways && place != Place::kContinued) ||
                         (prefix == Prefix::kFirst && place == Place::kStart);
-  if (pattern == Pattern::kSpaces) {
-    if (place == Place::kContinued && text.starts_with(' ')) text.remove_prefix(1);
-    split_at_spaces(*this, text, words);
-    return;
-  }
   if (drops_space) {
     // Each word gets a mark, at which it is split again below.
     const Scanner scanner(text);
@@ -198,9 +182,6 @@ bool WordSplitter::separates(char32_t left, char32_t right) const {
   switch (pattern) {
     case Pattern::kNone:
       return false;
-    case Pattern::kSpaces:
-      // SentencePiece may delete other characters, or turn them into spaces.
-      return right == ' ' && ((left > ' ' && left <= '~') || has(left, kLetter | kNumber));
     case Pattern::kEachMark:
     case Pattern::kMarkRuns:
       return right == kSpaceMarkCode || (marks_spaces && right == ' ') ||

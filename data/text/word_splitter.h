@@ -22,9 +22,7 @@ struct WordSplitter {
     /// Each space mark starts a word.
     kEachMark,
     /// Each run of space marks starts a word.
-    kMarkRuns,
-    /// A space between two words is dropped, for SentencePiece to put back.
-    kSpaces
+    kMarkRuns
   };
   enum class Digits : std::uint8_t { kLeft, kRuns, kEach };
   enum class Prefix : std::uint8_t { kNever, kFirst, kAlways };

@@ -9,13 +9,14 @@ python -m tests.text.reference_check PROBE models FOLDER...
 import argparse
 import json
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import sentencepiece
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, normalizers
 
 from tests.text import samples
 
@@ -45,15 +46,25 @@ def ids_of(reference, texts, framed=False):
     return [e.ids for e in reference.encode_batch_fast(texts, add_special_tokens=framed)]
 
 
+def without_special_tokens(reference):
+    spec = json.loads(reference.to_str())
+    plain = Tokenizer.from_str(reference.to_str())
+    plain.encode_special_tokens = True
+    if spec["model"]["type"] == "Unigram":
+        # Its vocabulary would find them again, unless they hold a space, which no word does.
+        specials = {token["content"] for token in spec["added_tokens"] if token["special"]}
+        pieces = [(f" {p}" if p in specials else p, score) for p, score in spec["model"]["vocab"]]
+        plain.model = models.Unigram(pieces, spec["model"]["unk_id"])
+    return plain
+
+
 def compare(name, source, reference):
     texts = samples.texts(3000 if OPTIONS.thorough else 300)
     about, *answers = probe(source, [None, *texts])
     expect(f"{name}: sizes", "", [about["vocab"]], [reference.get_vocab_size()])
     ids = ids_of(reference, texts)
     expected = {"ids": ids, "in_parts": ids, "framed": ids_of(reference, texts, framed=True)}
-    reference.encode_special_tokens = True
-    expected["plain"] = ids_of(reference, texts)
-    reference.encode_special_tokens = False
+    expected["plain"] = ids_of(without_special_tokens(reference), texts)
     for field, skips in [("decoded", True), ("kept", False)]:
         expected[field] = [list(text.encode()) for text in reference.decode_batch(ids, skips)]
     for field, values in expected.items():
@@ -115,13 +126,10 @@ def check_made(folder):
     for name, model in [("t5", unigram), ("llama2", bpe)]:
         file = folder / f"{name}.model"
         file.write_bytes(model)
-        texts = [samples.PROSE, "Fill <extra_id_0> in</s> <extra_id_99>.", "a  b\n c "]
-        for text, answer in zip(texts, probe(file, texts), strict=True):
-            expect(f"{file.name}: framed", text, answer["framed"], made[name].encode(text).ids)
-            expect(f"{file.name}: in_parts", text, answer["in_parts"], answer["ids"])
+        compare(file.name, file, Tokenizer.from_file(str(file.with_suffix(".json"))))
+        texts = [samples.PROSE, *samples.SCRIPTS[:2]]
         library = sentencepiece.SentencePieceProcessor(model_proto=model)
-        compare_ids(file.name, file, samples.SCRIPTS, library.encode(samples.SCRIPTS))
-        print(f"{file.name} agrees")
+        compare_ids(file.name, file, texts, library.encode(texts))
 
 
 def conversations():
@@ -177,6 +185,11 @@ def check_model(folder):
     end = json.loads((folder / "config.json").read_text())["eos_token_id"]
     assert about["stop"] == [end], about
     compare_code_points(folder.name, folder, reference)
+    # Flan-T5's tokenizer.json was converted in another way.
+    if isinstance(reference.normalizer, normalizers.Precompiled):
+        with tempfile.NamedTemporaryFile(suffix=".model") as alone:
+            shutil.copy(folder / "spiece.model", alone.name)
+            assert compare("spiece.model", alone.name, reference) == about
     if "chat_template" in (folder / "tokenizer_config.json").read_text():
         compare_chats(folder.name, folder, "<|im_end|>")
 

@@ -140,7 +140,9 @@ def sentencepiece_model(kind):
 
 def t5(model, flan=False):
     proto = sentencepiece_model_pb2.ModelProto.FromString(model)
-    tokenizer = Tokenizer(models.Unigram([(p.piece, p.score) for p in proto.pieces], 2))
+    extra_ids = [f"<extra_id_{i}>" for i in reversed(range(100))]
+    pieces = [(p.piece, p.score) for p in proto.pieces] + [(text, 0.0) for text in extra_ids]
+    tokenizer = Tokenizer(models.Unigram(pieces, 2))
     table = norm.Precompiled(proto.normalizer_spec.precompiled_charsmap)
     if flan:
         runs = norm.Replace(Regex(" {2,}"), "▁")
@@ -150,7 +152,6 @@ def t5(model, flan=False):
         tokenizer.normalizer = table
         tokenizer.pre_tokenizer = pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace()])
     tokenizer.decoder = decoders.Metaspace()
-    extra_ids = [f"<extra_id_{i}>" for i in reversed(range(100))]
     tokenizer.add_special_tokens(["<pad>", "</s>", "<unk>", *extra_ids])
     return frame(tokenizer, "$A </s>", "</s>")
 
@@ -160,6 +161,7 @@ def llama2(model, legacy=True):
     vocab = {piece: index for index, piece in enumerate(pieces)}
     halves = ((p[:i], p[i:]) for p in pieces for i in range(1, len(p)))
     merges = [(left, right) for left, right in halves if left in vocab and right in vocab]
+    merges.sort(key=lambda pair: (vocab["".join(pair)], -len(pair[0])))
     bpe = models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
     tokenizer = Tokenizer(bpe)
     if legacy:
