@@ -11,12 +11,13 @@
 
 namespace troupe::training {
 
-/// The sequences that keep a device busy, or fewer of a model whose activations are large.
+/// The sequences that keep a device busy: the larger a model, the fewer it takes. The memory plan
+/// lowers the number where they do not fit. Runs resume to the same bits only while this rule
+/// stays.
 inline std::int64_t default_micro_batch_size(std::int64_t ample_tokens,
                                              const compute::ModelConfig& model, DType precision,
                                              std::int64_t seq_len) {
-  // Twice GPT-2 124M's in bf16. On a GPU, that much for each ample token is about a quarter of its
-  // memory.
+  // Twice GPT-2 124M's in bf16.
   constexpr std::int64_t kMostBytesPerToken = 600'000;
   const std::int64_t bytes_per_token = model.layers * (8 * model.width + 2 * model.ffn) *
                                        static_cast<std::int64_t>(size_of(precision));

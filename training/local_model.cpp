@@ -9,6 +9,7 @@
 #include "compute/parallel/cores.h"
 #include "diagnostics/log.h"
 #include "training/batch_split.h"
+#include "training/memory/job_plan.h"
 #include "training/state_pieces.h"
 #include "training/together.h"
 
@@ -19,21 +20,6 @@ bool on_all_ranks(compute::Communicator& communicator, bool holds_here) {
   std::array<double, 1> dissent = {holds_here ? 0.0 : 1.0};
   communicator.sum(dissent);
   return dissent[0] == 0;
-}
-
-std::int64_t choose_micro_batch_size(compute::Communicator& communicator,
-                                     const compute::DeviceInfo& device, const Settings& settings,
-                                     DType precision) {
-  if (settings.train.micro_batch_size > 0) return settings.train.micro_batch_size;
-  const std::int64_t ample = default_micro_batch_size(device.ample_tokens, model_config(settings),
-                                                      precision, settings.train.seq_len);
-  return std::stoll(communicator.broadcast(std::to_string(ample)));
-}
-
-std::int64_t parameter_count(const compute::Learner& learner) {
-  std::int64_t count = 0;
-  for (const auto* parameter : learner.parameters()) count += element_count(parameter->shape);
-  return count;
 }
 
 LocalModel::Reader bundle_reader(FileSystem& fs, const Path& prefix) {
@@ -76,16 +62,19 @@ LocalModel::LocalModel(compute::Communicator& communicator, compute::Backend& ba
     : communicator_(communicator), backend_(backend) {
   const compute::RankPlace place = communicator.place();
   const DType precision = choose_precision(communicator, backend.info(), settings.train.precision);
+  const bool trains = purpose == Purpose::kTraining;
+  plan_ = plan_job(communicator, backend, {settings, precision, trains});
   micro_batch_rows_ =
       split_batch(batch_rows(settings.train),
-                  choose_micro_batch_size(communicator, backend.info(), settings, precision) *
-                      rows_per_sequence(settings.train),
-                  place);
+                  plan_.micro_batch_size * rows_per_sequence(settings.train), place);
   compute::LearnerOptions options = learner_options(settings, precision);
-  options.trains = purpose == Purpose::kTraining;
-  together(communicator, [&] { learner_ = std::make_unique<compute::Learner>(backend, options); });
+  options.trains = trains;
+  together(communicator, [&] {
+    learner_ = std::make_unique<compute::Learner>(backend, options);
+    reserve_planned(*learner_, plan_);
+  });
   summary_ = fmt::format("{} with {} parameters, in {} on {} {} ({})", settings.model.name,
-                         fmt::group_digits(parameter_count(*learner_)),
+                         fmt::group_digits(plan_.parameters),
                          precision == DType::kBfloat16 ? "bf16" : "fp32", place.size,
                          place.size == 1 ? "rank" : "ranks", backend.info().description);
 }

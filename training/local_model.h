@@ -9,6 +9,7 @@
 #include "checkpoint/restore.h"
 #include "checkpoint/shard.h"
 #include "compute/learner.h"
+#include "training/memory/plan.h"
 #include "training/settings.h"
 
 namespace troupe::training {
@@ -36,6 +37,7 @@ class LocalModel {
 
   [[nodiscard]] compute::Communicator& communicator() const { return communicator_; }
   [[nodiscard]] compute::Learner& learner() const { return *learner_; }
+  [[nodiscard]] const MemoryPlan& memory_plan() const { return plan_; }
   /// The rows of a global batch that each of this rank's micro-batches takes.
   [[nodiscard]] const std::vector<Range>& micro_batch_rows() const { return micro_batch_rows_; }
   /// The size of this rank's share of the weights and the optimizer.
@@ -57,6 +59,7 @@ class LocalModel {
 
   compute::Communicator& communicator_;
   compute::Backend& backend_;
+  MemoryPlan plan_;
   std::unique_ptr<compute::Learner> learner_;
   std::vector<Range> micro_batch_rows_;
   std::string summary_;

@@ -1,4 +1,5 @@
 target_sources(troupe_compute PRIVATE
+  cgroups.cpp
   cores.cpp
   counting_backend.cpp
   host_collectives.cpp

@@ -45,18 +45,6 @@ std::set<int> allowed_cores() {
   return cores;
 }
 
-std::optional<double> own_quota() {
-  std::ifstream memberships("/proc/self/cgroup");
-  // Lines read "0::/path" for version 2, and "4:cpu,cpuacct:/path" for version 1.
-  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
-                                          std::getline(memberships, controllers, ':') &&
-                                          std::getline(memberships, path);) {
-    if (!controllers.empty() && controllers != "cpu" && controllers != "cpu,cpuacct") continue;
-    if (const auto quota = cgroup_quota("/sys/fs/cgroup/" + controllers, path)) return quota;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 double share_of_cores(const std::set<int>& mine, const std::vector<std::set<int>>& host_ranks) {
@@ -67,21 +55,6 @@ double share_of_cores(const std::set<int>& mine, const std::vector<std::set<int>
                   host_ranks, [&](const std::set<int>& cores) { return cores.contains(core); }));
   }
   return share;
-}
-
-std::optional<double> cgroup_quota(const std::filesystem::path& mount,
-                                   std::filesystem::path group) {
-  std::optional<double> tightest;
-  for (group = group.relative_path();; group = group.parent_path()) {
-    double time = 0;
-    double period = 0;
-    std::ifstream(mount / group / "cpu.max") >> time >> period;
-    std::ifstream(mount / group / "cpu.cfs_quota_us") >> time;
-    std::ifstream(mount / group / "cpu.cfs_period_us") >> period;
-    if (time > 0 && period > 0)
-      tightest = std::min(tightest.value_or(time / period), time / period);
-    if (group.empty()) return tightest;
-  }
 }
 
 int available_threads(Communicator& communicator) {
@@ -96,7 +69,7 @@ int available_threads(Communicator& communicator) {
     host_ranks.emplace_back(std::istream_iterator<int>(numbers), std::istream_iterator<int>());
   }
   double cores = share_of_cores(mine, host_ranks);
-  if (const auto quota = own_quota())
+  if (const auto quota = own_cpu_quota())
     cores = std::min(cores, *quota / communicator.place().local_size);
   // Thirds do not add up to a whole number exactly.
   return std::max(1, static_cast<int>(cores + 1e-6));

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <filesystem>
-#include <optional>
 #include <set>
 #include <vector>
 
+#include "compute/parallel/cgroups.h"
 #include "compute/parallel/communicator.h"
 
 namespace troupe::compute {
@@ -17,9 +16,5 @@ int available_threads(Communicator& communicator);
 /// One rank's part of the cores `mine`, given those of every rank on the host, itself included.
 /// A core that several ranks may use is split evenly among them.
 double share_of_cores(const std::set<int>& mine, const std::vector<std::set<int>>& host_ranks);
-
-/// The tightest CPU quota, in cores, of the cgroup `group` or any above it, with the cgroup file
-/// system mounted at `mount`.
-std::optional<double> cgroup_quota(const std::filesystem::path& mount, std::filesystem::path group);
 
 }  // namespace troupe::compute

@@ -25,15 +25,18 @@ class IdleCollectives final : public Collectives {
   int size_;
 };
 
-class CountingBackend final : public Backend {
+void grow_to(std::int64_t& most, std::int64_t value) { most = std::max(most, value); }
+
+class IdleBackend final : public CountingBackend {
  public:
-  CountingBackend(DeviceInfo device, int rank, int ranks)
+  IdleBackend(DeviceInfo device, int rank, int ranks)
       : info_(std::move(device)), collectives_(rank, ranks) {}
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   Collectives& collectives() override { return collectives_; }
-  [[nodiscard]] std::optional<DeviceMemoryUse> memory_use() const override {
-    return DeviceMemoryUse{.held = held_};
+  [[nodiscard]] std::int64_t allocated_bytes() const override { return held_; }
+  [[nodiscard]] std::int64_t scratch_bytes() const override {
+    return a_copy_ + b_copy_ + product_copy_ + attention_workspace_;
   }
 
   DeviceMemory allocate(std::size_t bytes) override {
@@ -53,12 +56,25 @@ class CountingBackend final : public Backend {
     work();
   }
 
+  // A CPU packs the right operand of a tall bf16 product, or widens all three where it lacks bf16.
+  void matmul(const MatmulArgs& args) override {
+    if (!info_.is_host || args.a.dtype != DType::kBfloat16) return;
+    if (info_.prefers_bf16) return grow_to(b_copy_, args.out.rows >= 512 ? 2 * args.b.size() : 0);
+    grow_to(a_copy_, 4 * args.a.size());
+    grow_to(b_copy_, 4 * args.b.size());
+    grow_to(product_copy_, 4 * args.out.size());
+  }
+  // cuDNN sums the queries' gradient in fp32, and keeps the keys' and values' for every head.
+  // The workspace grows in steps of a quarter.
+  void attention_backward(const AttentionBackwardArgs& args) override {
+    if (!info_.is_host) grow_to(attention_workspace_, 10 * args.forward.q.size());
+  }
+
   void zero(void* /*to*/, std::size_t /*bytes*/) override {}
   void convert(const Matrix& /*from*/, const Matrix& /*to*/) override {}
   void add(const Matrix& /*a*/, const Matrix& /*b*/, const Matrix& /*out*/) override {}
   void sum_rows(const Matrix& /*in*/, const GradientSum& /*out*/) override {}
   void sum(const SumArgs& /*args*/) override {}
-  void matmul(const MatmulArgs& /*args*/) override {}
   void embedding(const EmbeddingArgs& /*args*/) override {}
   void embedding_backward(const EmbeddingBackwardArgs& /*args*/) override {}
   void add_norm(const AddNormArgs& /*args*/) override {}
@@ -72,7 +88,6 @@ class CountingBackend final : public Backend {
   void relative_bias(const RelativeBiasArgs& /*args*/) override {}
   void relative_bias_backward(const RelativeBiasBackwardArgs& /*args*/) override {}
   void attention(const AttentionArgs& /*args*/) override {}
-  void attention_backward(const AttentionBackwardArgs& /*args*/) override {}
   void lstm_step(const LstmStepArgs& /*args*/) override {}
   void lstm_step_backward(const LstmStepBackwardArgs& /*args*/) override {}
   void cross_entropy(const CrossEntropyArgs& /*args*/) override {}
@@ -85,12 +100,17 @@ class CountingBackend final : public Backend {
   DeviceInfo info_;
   IdleCollectives collectives_;
   std::int64_t held_ = 0;
+  std::int64_t a_copy_ = 0;
+  std::int64_t b_copy_ = 0;
+  std::int64_t product_copy_ = 0;
+  std::int64_t attention_workspace_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_counting_backend(const DeviceInfo& device, int rank, int ranks) {
-  return std::make_unique<CountingBackend>(device, rank, ranks);
+std::unique_ptr<CountingBackend> make_counting_backend(const DeviceInfo& device, int rank,
+                                                       int ranks) {
+  return std::make_unique<IdleBackend>(device, rank, ranks);
 }
 
 }  // namespace troupe::compute

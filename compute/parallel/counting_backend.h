@@ -6,9 +6,17 @@
 
 namespace troupe::compute {
 
-/// Stands in for one of `ranks` devices like `device`, and needs neither it, its memory nor the
-/// other ranks. Kernels and collectives do nothing, downloads give zeros, and no pointer from
-/// `allocate` may be followed. `memory_use()->held` counts the bytes that are allocated.
-std::unique_ptr<Backend> make_counting_backend(const DeviceInfo& device, int rank, int ranks);
+/// Stands in for a device, and needs neither it, its memory nor the other ranks. Kernels and
+/// collectives do nothing, downloads give zeros, and no pointer from `allocate` may be followed.
+class CountingBackend : public Backend {
+ public:
+  /// From `allocate`, and not yet given back.
+  [[nodiscard]] virtual std::int64_t allocated_bytes() const = 0;
+  /// An estimate of what the real kernels would have taken besides, for the calls so far.
+  [[nodiscard]] virtual std::int64_t scratch_bytes() const = 0;
+};
+
+std::unique_ptr<CountingBackend> make_counting_backend(const DeviceInfo& device, int rank,
+                                                       int ranks);
 
 }  // namespace troupe::compute

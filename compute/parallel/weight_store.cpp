@@ -57,6 +57,9 @@ WeightStore::~WeightStore() { backend_.collectives().abandon(); }
 void WeightStore::expect(GatherOrder forward, GatherOrder training) {
   forward_order_ = std::move(forward);
   training_order_ = std::move(training);
+  std::int64_t elements = 0;
+  for (const ParameterGroup& group : layout_.groups()) elements += group.size();
+  smallest_block_ = elements / std::ssize(held_) / 64;
 }
 
 Buffer WeightStore::keep(DType dtype, std::int64_t size) {
@@ -123,11 +126,11 @@ void WeightStore::start_gather(std::size_t group) {
 }
 
 void WeightStore::gather_ahead() {
-  // A group of vectors alone, such as a final norm, is over too soon to hide the next gather.
-  const auto has_matrices = [this](const Gather& gather) {
-    return layout_.groups()[gather.group].first_vector_offset() > 0;
+  // A small group, such as a final norm, is over too soon to hide the next gather.
+  const auto is_a_block = [this](const Gather& gather) {
+    return gather.weights.cols >= smallest_block_;
   };
-  for (; !expected_.empty() && std::ranges::none_of(ahead_, has_matrices);
+  for (; !expected_.empty() && std::ranges::none_of(ahead_, is_a_block);
        expected_ = expected_.subspan(1)) {
     start_gather(expected_.front());
   }

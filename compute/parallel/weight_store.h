@@ -120,6 +120,8 @@ class WeightStore {
   /// Under full sharding, the group whose reduction is under way.
   std::optional<std::size_t> reducing_;
 
+  /// In elements.
+  std::int64_t smallest_block_ = 0;
   GatherOrder forward_order_;
   GatherOrder training_order_;
   /// What this pass is expected to gather after `ahead_`.
