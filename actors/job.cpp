@@ -20,15 +20,6 @@
 namespace troupe::actors {
 namespace {
 
-/// On a CPU the copy competes with the model for memory, and a step gives the disk more time.
-std::size_t copy_buffer_bytes(const training::Run& run) {
-  std::int64_t mebibytes = run.trainer->settings().checkpoint.buffer_mb;
-  if (mebibytes == 0) mebibytes = run.backend->info().is_host ? 256 : 4096;
-  const std::size_t whole_state =
-      run.trainer->model().state_bytes() + checkpoint::CopyBuffer::kChunkBytes;
-  return std::min<std::size_t>(mebibytes << 20U, whole_state);
-}
-
 [[noreturn]] void fail_alone(Lifeline& line, const std::exception& error) {
   line.bailout.abandon(
       {training::name_of_rank(line.rank) + ": " + error.what(), exit_code_for(error), host_name()});
@@ -41,7 +32,7 @@ class Cast {
       : line_(line),
         run_(run),
         settings_(run.trainer->settings()),
-        buffer_(copy_buffer_bytes(run)),
+        buffer_(run.trainer->model().memory_plan().copy_buffer),
         writer_(spawn_shard_writer(line.system, {run.fs, buffer_, line.vitals, line.uplink})) {
     line_.bailout.journal_in(run.fs, settings_.run.dir, run.job);
     line_.self->send(line_.uplink, writer_);

@@ -1,4 +1,6 @@
 // troupe train [CONFIG.toml] [section.key=value ...]
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -11,6 +13,7 @@
 #include "launcher/job_environment.h"
 #include "launcher/ranks.h"
 #include "launcher/signals.h"
+#include "training/memory/dry_run.h"
 #include "training/run.h"
 #include "training/settings_table.h"
 #include "training/together.h"
@@ -95,15 +98,50 @@ ExitCode train(const std::vector<std::string>& arguments) {
   });
 }
 
+struct TrainOptions {
+  std::vector<std::string> settings;
+  bool dry_run = false;
+  bool json = false;
+  training::DryRunOptions machines;
+};
+
+ExitCode print_plan(const TrainOptions& options) {
+  return run_on_ranks([&](compute::Communicator& communicator) {
+    std::optional<training::SettingsRequest> request;
+    training::together(communicator,
+                       [&] { request.emplace(local_file_system(), options.settings); });
+    const training::DryRun plan =
+        training::dry_run(local_file_system(), communicator, *request, options.machines);
+    if (communicator.place().rank == 0) fmt::print("{}\n", options.json ? plan.json : plan.text);
+    return plan.fits ? ExitCode::kSuccess : ExitCode::kBadInput;
+  });
+}
+
+ExitCode train_or_plan(const TrainOptions& options) {
+  if (options.dry_run) return print_plan(options);
+  if (options.json || options.machines != training::DryRunOptions{}) {
+    throw InputError(
+        "--json, --ranks, --ranks-per-host, --device-gib and --host-gib need --dry-run");
+  }
+  return train(options.settings);
+}
+
 }  // namespace
 
 void add_train_command(Command& program) {
-  const auto arguments = std::make_shared<std::vector<std::string>>();
+  const auto options = std::make_shared<TrainOptions>();
+  training::DryRunOptions& machines = options->machines;
   program
       .subcommand("train", "Train a model, alone or under mpirun. The same command again resumes.")
-      .optional("SETTINGS", arguments.get(), "[CONFIG.toml] [section.key=value ...]")
+      .optional("SETTINGS", &options->settings, "[CONFIG.toml] [section.key=value ...]")
+      .flag("--dry-run", &options->dry_run, "Print the memory plan, and write nothing")
+      .flag("--json", &options->json, "Print that plan as one JSON object")
+      .optional("--ranks", &machines.ranks, "Plan for so many ranks")
+      .optional("--ranks-per-host", &machines.ranks_per_host, "Plan for so many ranks on each host")
+      .optional("--device-gib", &machines.device_gib, "Plan for GPUs of so many GiB")
+      .optional("--host-gib", &machines.host_gib, "Plan for hosts of so many GiB")
       .footer(training::settings_help)
-      .action([arguments] { return train(*arguments); });
+      .action([options] { return train_or_plan(*options); });
 }
 
 }  // namespace troupe::launcher

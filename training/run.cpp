@@ -12,6 +12,7 @@
 #include "diagnostics/log.h"
 #include "diagnostics/score_text.h"
 #include "training/milestones.h"
+#include "training/memory/report.h"
 #include "training/origins.h"
 #include "training/run_files.h"
 #include "training/settings_toml.h"
@@ -156,6 +157,7 @@ void make_up_evaluation(Run& run) {
 void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
   const TrainSettings& train = trainer.settings().train;
   log().info(trainer.model().summary());
+  log().info(summarize(trainer.model().memory_plan()));
   const std::string batch = train.batch_tokens > 0
                                 ? fmt::format("up to {} tokens", train.batch_tokens)
                                 : fmt::format("{} x {}", train.batch_size, train.seq_len);
