@@ -190,6 +190,7 @@ MlpKind read_t5_activation(const Fields& in) {
 
 HubConfig read_t5(const Fields& in) {
   in.require("decoder_start_token_id", 0, "other first token for a decoder than 0");
+  in.require("eos_token_id", 1, "other end token for T5 than 1");
   in.require("is_encoder_decoder", true, "T5 without both an encoder and a decoder");
   const bool scales = in.flag("scale_decoder_outputs", in.flag("tie_word_embeddings", true));
   return {{.name = "t5",

@@ -10,6 +10,7 @@
 #include "checkpoint/names.h"
 #include "checkpoint/retry.h"
 #include "checkpoint/state_graph.h"
+#include "data/token_file.h"
 #include "training/data_state.h"
 #include "training/hub/config.h"
 #include "training/hub/export_files.h"
@@ -141,9 +142,9 @@ void write_tensor(const Output& output, ParameterReader& reader, DType dtype,
 
 /// Runs on token shards or on a problem have the default tokenizer too, and did not use it.
 bool learned_bytes(const SavedModel& model) {
-  if (!model.metadata || !model.settings.data.problem.empty()) return false;
+  if (!model.metadata) return false;
   const DataState data = parse_data_state(model.metadata->data_state, model.folder.string());
-  return data.fingerprint.format.find("shard") == std::string::npos;
+  return data.fingerprint.format.starts_with(data::token_format(data::Tokenizer()).name);
 }
 
 std::optional<data::Tokenizer> tokenizer_of(FileSystem& fs, const SavedModel& model,

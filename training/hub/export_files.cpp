@@ -1,9 +1,12 @@
 #include "training/hub/export_files.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/json.h"
+#include "data/problems/encoders.h"
 #include "data/text/chat_format.h"
+#include "data/text/tokenizer_rules.h"
 #include "training/hub/config.h"
 
 namespace troupe::training::hub {
@@ -93,11 +96,9 @@ Json t5_config(const ModelConfig& c) {
 
 /// A byte-level BPE with no merges, in which each byte's id is its value.
 Json bytes_tokenizer() {
-  // A byte stands for itself if it is visible in Latin-1, and the others for U+0100 and on.
   Json vocab;
-  for (int byte = 0, invisible = 0; byte < 256; ++byte) {
-    const bool is_visible = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    const int character = is_visible ? byte : 256 + invisible++;
+  for (int byte = 0; byte < 256; ++byte) {
+    const std::uint32_t character = data::byte_alphabet().at(byte);
     vocab[Json::parse(fmt::format(R"("\u{:04x}")", character)).get<std::string>()] = byte;
   }
   const Json byte_level = {{"type", "ByteLevel"},
@@ -113,14 +114,19 @@ Json bytes_tokenizer() {
 
 /// Without a class of its own, transformers would pick one by the model's type, and that class
 /// would put its rules in place of tokenizer.json's.
+Json plain_tokenizer_config(const ModelConfig& model) {
+  return {{"tokenizer_class", "PreTrainedTokenizerFast"},
+          {"model_max_length", model.context},
+          {"clean_up_tokenization_spaces", false},
+          {"model_input_names", Json::array({"input_ids", "attention_mask"})}};
+}
+
 void name_tokenizer_class(const data::Tokenizer& tokenizer, const ModelConfig& model,
                           Files& files) {
-  Json config = json_in(files, kTokenizerConfigFile);
-  if (config.contains("tokenizer_class") || !files.contains(kTokenizerFile)) return;
-  config["tokenizer_class"] = "PreTrainedTokenizerFast";
-  config.emplace("model_max_length", model.context);
-  config.emplace("clean_up_tokenization_spaces", false);
-  config.emplace("model_input_names", Json::array({"input_ids", "attention_mask"}));
+  const Json own = json_in(files, kTokenizerConfigFile);
+  if (own.contains("tokenizer_class") || !files.contains(kTokenizerFile)) return;
+  Json config = plain_tokenizer_config(model);
+  config.update(own);
   const Json generation = json_in(files, kGenerationFile);
   for (const std::string role : {"bos_token", "eos_token", "pad_token"}) {
     const Json id = role == "eos_token" && tokenizer.end_of_text()
@@ -133,12 +139,45 @@ void name_tokenizer_class(const data::Tokenizer& tokenizer, const ModelConfig& m
   files[kTokenizerConfigFile] = text_of(config);
 }
 
-Files tokenizer_files(const data::Tokenizer& tokenizer, const ModelConfig& model) {
-  Files files;
-  for (const auto& [name, contents] : tokenizer.files()) files[name] = contents;
-  if (tokenizer.is_bytes()) files[kTokenizerFile] = text_of(bytes_tokenizer());
-  name_tokenizer_class(tokenizer, model, files);
-  return files;
+/// A model with an encoder keeps the ids 0 and 1 for padding and the end. Where the tokenizer does
+/// not, its ids were moved up in training.
+bool ids_were_moved(const data::Tokenizer& tokenizer, const ModelConfig& model) {
+  return model.name == "t5" && data::text_encoder(tokenizer)->vocab() != tokenizer.vocab();
+}
+
+/// The tokenizer that gives those ids.
+Files with_reserved_ids(const Files& files, const ModelConfig& model) {
+  const std::array<std::string, 2> reserved = {"<reserved_pad>", "<reserved_end>"};
+  Json json = json_in(files, kTokenizerFile);
+  Json& vocab = json["model"]["vocab"];
+  if (!vocab.is_object()) {
+    throw InputError(
+        "the model's ids are its tokenizer's plus 2, which can be exported only for a BPE in a "
+        "tokenizer.json");
+  }
+  const auto move_up = [&](Json& id) { id = id.get<std::size_t>() + reserved.size(); };
+  for (Json& id : vocab) move_up(id);
+  Json added = Json::array();
+  for (const std::string& text : reserved) {
+    vocab[text] = added.size();
+    Json token = {{"id", added.size()}, {"content", text}, {"special", true}};
+    for (const char* key : {"single_word", "lstrip", "rstrip", "normalized"}) token[key] = false;
+    added.push_back(token);
+  }
+  for (Json& token : json["added_tokens"]) {
+    move_up(token["id"]);
+    added.push_back(token);
+  }
+  json["added_tokens"] = added;
+  json["padding"] = nullptr;
+  json["post_processor"] = Json::parse(R"({"type": "TemplateProcessing",
+      "single": [{"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "end", "type_id": 0}}],
+      "pair": [{"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "end", "type_id": 0}},
+               {"Sequence": {"id": "B", "type_id": 0}}, {"SpecialToken": {"id": "end", "type_id": 0}}],
+      "special_tokens": {"end": {"id": "end", "ids": [1], "tokens": ["<reserved_end>"]}}})");
+  Json config = plain_tokenizer_config(model);
+  config.update({{"pad_token", reserved[0]}, {"eos_token", reserved[1]}});
+  return {{kTokenizerFile, text_of(json)}, {kTokenizerConfigFile, text_of(config)}};
 }
 
 /// A base model that has learned chats ends its answers with a token that it did not stop at.
@@ -151,6 +190,21 @@ data::TokenIds stop_tokens(const data::Tokenizer& tokenizer) {
     return stops;  // With no template that troupe knows, it has learned none here.
   }
   return stops;
+}
+
+/// With a generation_config.json, if there are tokens to stop at.
+Files tokenizer_files(const data::Tokenizer& tokenizer, const ModelConfig& model) {
+  Files files;
+  for (const auto& [name, contents] : tokenizer.files()) files[name] = contents;
+  if (tokenizer.is_bytes()) files[kTokenizerFile] = text_of(bytes_tokenizer());
+  if (ids_were_moved(tokenizer, model)) return with_reserved_ids(files, model);
+  name_tokenizer_class(tokenizer, model, files);
+  if (const data::TokenIds stops = stop_tokens(tokenizer); !stops.empty()) {
+    Json generation = json_in(files, kGenerationFile);
+    generation["eos_token_id"] = stops.size() == 1 ? Json(stops.front()) : Json(stops);
+    files[kGenerationFile] = text_of(generation);
+  }
+  return files;
 }
 
 }  // namespace
@@ -169,9 +223,6 @@ Files export_files(const ModelConfig& model, DType dtype,
 
   Files files = tokenizer ? tokenizer_files(*tokenizer, model) : Files();
   Json generation = json_in(files, kGenerationFile);
-  if (const auto stops = tokenizer ? stop_tokens(*tokenizer) : data::TokenIds(); !stops.empty()) {
-    generation["eos_token_id"] = stops.size() == 1 ? Json(stops.front()) : Json(stops);
-  }
   if (model.name == "t5") {
     config["decoder_start_token_id"] = generation["decoder_start_token_id"] = 0;
     generation.emplace("pad_token_id", 0);

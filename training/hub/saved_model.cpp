@@ -35,10 +35,8 @@ bool looks_like_hub_name(FileSystem& fs, const std::string& name) {
 
 /// `folder` if it holds a tokenizer, even one that troupe cannot use, so that it is refused.
 Path tokenizer_in(FileSystem& fs, const Path& folder) {
-  const bool has_any =
-      exists(fs, folder / "tokenizer.json") || exists(fs, folder / "spiece.model") ||
-      exists(fs, folder / "tokenizer.model") || exists(fs, folder / "vocab.json") ||
-      exists(fs, folder / "tokenizer_config.json");
+  const bool has_any = data::has_tokenizer(fs, folder) || exists(fs, folder / "vocab.json") ||
+                       exists(fs, folder / "tokenizer_config.json");
   return has_any ? folder : Path();
 }
 
