@@ -197,6 +197,31 @@ INSTANTIATE_TEST_SUITE_P(
                               "train.micro_batch_size=1", "train.precision=bf16"}),
     [](const auto& test) { return test.index == 0 ? "Plain" : "ShardedInBf16"; });
 
+TEST(Forensics, NamesTheExampleOfASourceRowAndDumpsEveryOpOfAnEncoder) {
+  for (const auto& [settings, origin] :
+       {std::pair{Arguments{"model.name=transformer"}, "encoder/blocks/0/mlp_in"},
+        {Arguments{"model.name=lstm_seq2seq", "model.heads=1"}, "encoder/layers/0/"}}) {
+    Job job(settings + Arguments{"data.train=/pairs.tsv", "train.batch_tokens=0", "debug.watch=*",
+                                 "debug.watch_every=2"});
+    // Counted among the targets, the last row of the sources would be in the first example.
+    std::string pairs;
+    for (char letter = 'a'; letter <= 'z'; ++letter) pairs += letter + std::string("\tlong targets\n");
+    write_file(job.fs, "/pairs.tsv", pairs);
+    EXPECT_EQ(job.train(Plant{"linear"}), ExitCode::kNonFinite);
+    const Fault fault = job.fault(3);
+    EXPECT_THAT(fault.layer, testing::StartsWith(origin));
+    ASSERT_EQ(fault.examples.size(), 2);
+    EXPECT_THAT(fault.affected_examples, ElementsAre(fault.examples.back()));
+    expect_evidence(job, fault);
+    EXPECT_THAT(DumpDir(job.fs, Job::dump(3)).watched("batch/source_tokens"), Not(IsEmpty()));
+
+    const DumpDir watched(job.fs, Job::dump(2));
+    for (const diagnostics::Datum& datum : watched.data()) {
+      EXPECT_THAT(datum.node, testing::MatchesRegex("rank_.(/[a-z_0-9]+)+"));
+    }
+  }
+}
+
 TEST(Forensics, BlamesTheReductionWhenOnlyTheSumOverflows) {
   Job job;
   Plant plant = kInSecondMlpOutGradient;
