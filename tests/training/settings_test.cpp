@@ -24,6 +24,7 @@ class SettingsTest : public testing::Test {
 
   Experiment launch(Strings arguments, const Origin& origin = {}) {
     arguments.push_back("data.train=" + book_);
+    arguments.push_back("data.dir=" + (dir_ / "data").native());
     return SettingsRequest(fs_, arguments).resolve(fs_, origin);
   }
 
@@ -254,6 +255,65 @@ TEST_F(SettingsTest, WeightsBringTheirSizesAndNothingElse) {
   origin.kind = Origin::Kind::kWeights;
   EXPECT_EQ(resolved({}, origin), resolved({"model.width=32"}));
   EXPECT_EQ(resolved({"model.hparams=small"}, origin).model.width, 384);
+}
+
+TEST_F(SettingsTest, APresetsBatchInTokensGivesWayToOneInSequences) {
+  book_ = dir_.write("a.tsv", "abc\tdefg\n");
+  const Settings by_tokens = resolved({"model.name=transformer"});
+  EXPECT_EQ(batch_rows(by_tokens.train), 4096);
+  EXPECT_EQ(by_tokens.train.seq_len, 5);
+  EXPECT_EQ(resolved({dir_.write("config.toml", to_toml(by_tokens))}), by_tokens);
+  EXPECT_EQ(batch_rows(resolved({dir_ / "config.toml", "train.batch_size=3"}).train), 3);
+  EXPECT_EQ(batch_rows(resolved({"model.name=transformer", "train.batch_size=3"}).train), 3);
+  EXPECT_THAT(refusal({"model.name=transformer", "train.batch_size=3", "train.batch_tokens=99"}),
+              HasSubstr("choose one"));
+  const Strings command = {"model.name=transformer", "train.epochs=2"};
+  EXPECT_THAT(launch(command, checkpoint(command)).notes, IsEmpty());
+  EXPECT_EQ(
+      resolved({"model.name=transformer", "optimizer.schedule=linear"}).optimizer.warmup_steps,
+      100);
+}
+
+TEST_F(SettingsTest, FineTuningFitsItsDefaultsToTheModelAndTheData) {
+  Origin origin{.kind = Origin::Kind::kWeights,
+                .settings = resolved({"model.name=llama", "model.width=768", "model.context=131072",
+                                      "train.seq_len=8"}),
+                .pretrained = true};
+  const Settings on_text = resolved({}, origin);
+  EXPECT_EQ(on_text.train.seq_len, 1024);
+  EXPECT_EQ(on_text.optimizer.lr, 5e-5);
+
+  std::string lines;
+  for (int i = 0; i < 600; ++i) {
+    lines += R"({"prompt": "q", "completion": ")" + std::string(100, 'a') + "\"}\n";
+  }
+  book_ = dir_.write("a.jsonl", lines);
+  const Settings on_examples = resolved({}, origin);
+  EXPECT_EQ(on_examples.train.seq_len, 128);
+  EXPECT_EQ(on_examples.train.batch_size, 6);
+  EXPECT_EQ(on_examples.train.steps, 300);
+  EXPECT_EQ(resolved({"optimizer.name=adafactor"}, origin).optimizer.lr, 1e-3);
+}
+
+TEST_F(SettingsTest, ARunFromBeforeExamplesGoesOnReadingThemAsBytes) {
+  book_ = dir_.write("a.jsonl", std::string(6401, 'a'));
+  std::string saved = to_toml(resolved({"data.raw=true"}));
+  saved.erase(saved.find("raw = true"), 10);
+  const Origin origin{Origin::Kind::kCheckpoint, from_toml(saved, "checkpoint")};
+  EXPECT_EQ(launch({}, origin).dataset.summary(), "6,401 tokens for training");
+  EXPECT_THAT(refusal({}), HasSubstr("line 1"));
+}
+
+TEST_F(SettingsTest, ResolveWithoutTheData) {
+  EXPECT_EQ(SettingsRequest(fs_, {"data.train=elsewhere"}).resolve_without_data(fs_).model,
+            resolved({}).model);
+  const SettingsRequest problem(fs_, {"data.problem=algorithmic_shift_decimal40"});
+  EXPECT_EQ(problem.resolve_without_data(fs_).model.vocab, 22);
+}
+
+TEST_F(SettingsTest, PatienceKeepsTheBestWeights) {
+  EXPECT_EQ(resolved({"train.patience=2", "data.eval_fraction=0.1"}).checkpoint.keep_best, 1);
+  EXPECT_THAT(refusal({"train.patience=2"}), HasSubstr("train.patience needs data.eval"));
 }
 
 TEST(SettingsPage, IsCurrent) {
