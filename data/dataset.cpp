@@ -66,13 +66,20 @@ Ingredient cut_stream(const Portion& portion, const Use& use, const DatasetOptio
 Members fitting_examples(const Portion& portion, const Use& use, std::vector<std::string>& notes) {
   Members members;
   std::int64_t longest = 0;
+  std::int64_t too_long = 0;
   std::int64_t without_target = 0;
   for (std::int64_t index = portion.range.begin; index < portion.range.end; ++index) {
     const std::int64_t length = portion.examples->extent(index).length;
     longest = std::max(longest, length);
-    if (length > use.longest) continue;
-    members.push_back(static_cast<std::uint32_t>(index - portion.range.begin));
-    without_target += portion.examples->has_target(index) ? 0 : 1;
+    if (length > use.longest) {
+      ++too_long;
+      continue;
+    }
+    const bool has_target = portion.examples->has_target(index);
+    without_target += has_target ? 0 : 1;
+    // A short evaluation could otherwise come to no score at all.
+    if (has_target || use.trains)
+      members.push_back(static_cast<std::uint32_t>(index - portion.range.begin));
   }
 
   const auto share = [&](std::int64_t count) {
@@ -83,17 +90,16 @@ Members fitting_examples(const Portion& portion, const Use& use, std::vector<std
     throw InputError(fmt::format("data.eval_fraction leaves no example of {} for {}", portion.name,
                                  use.trains ? "training" : "evaluation"));
   }
-  if (const std::int64_t too_long = portion.size() - std::ssize(members); too_long > 0) {
+  if (too_long > 0) {
     notes.push_back(fmt::format("{} left out of {} as longer than {} = {}; the longest needs {}",
                                 share(too_long), use.trains ? "training" : "evaluation", use.bound,
                                 use.longest, longest));
-    if (members.empty()) throw InputError(notes.back());
   }
   if (without_target > 0) {
     notes.push_back(share(without_target) +
                     " without an answer, which alone counts toward the loss");
-    if (without_target == std::ssize(members)) throw InputError(notes.back());
   }
+  if (too_long + without_target == portion.size()) throw InputError(notes.back());
   return members;
 }
 

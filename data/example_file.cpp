@@ -104,7 +104,10 @@ Extent ExampleFile::extent(std::int64_t index) const {
 }
 
 bool ExampleFile::has_target(std::int64_t index) const {
-  return std::ssize(words(index)) > entries_[index].inputs;
+  const std::span<const std::uint32_t> all = words(index);
+  const std::int64_t targets = std::ssize(all) - entries_[index].inputs;
+  return targets > 1 ||
+         (targets == 1 && (trailer_.holds_pairs == 0 || id_of(all.back()) != kPadding));
 }
 
 void ExampleFile::append(std::int64_t index, Batch& batch) const {

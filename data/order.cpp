@@ -108,6 +108,7 @@ class Order final : public BatchSource {
     indices.clear();
     if (!key_) {
       if (earlier >= first_groups_.back()) return 0;
+      if (ingredients_.size() > 1) earlier = permuted(earlier, first_groups_.back(), {});
       const std::size_t at =
           std::ranges::upper_bound(first_groups_, earlier) - first_groups_.begin() - 1;
       ingredients_[at].groups->list(earlier - first_groups_[at], {}, indices);

@@ -26,7 +26,8 @@ struct Ingredient {
 std::unique_ptr<BatchSource> shuffled(std::vector<Ingredient> ingredients,
                                       std::int64_t batch_tokens, std::uint64_t seed);
 
-/// Each group once, ingredient by ingredient.
+/// Each group once, in order. Those of several ingredients are mixed, so that a pass which is cut
+/// short is a fair sample.
 std::unique_ptr<BatchSource> in_order(std::vector<Ingredient> ingredients,
                                       std::int64_t batch_tokens);
 

@@ -30,8 +30,8 @@ TentativeFolder::~TentativeFolder() {
 StagedFile::StagedFile(FileSystem& fs, Path target)
     : fs_(fs),
       target_(std::move(target)),
-      prefix_("." + target_.filename().native() + ".partial-"),
-      path_(parent_of(target_) / (prefix_ + unique_suffix())),
+      path_(parent_of(target_) /
+            ("." + target_.filename().native() + ".partial-" + unique_suffix())),
       file_(fs.open_to_append(path_)) {}
 
 StagedFile::~StagedFile() {
@@ -53,17 +53,8 @@ std::string StagedFile::contents() {
 void StagedFile::commit() {
   flush();
   file_->sync();
-  try {
-    fs_.rename(path_, target_);
-  } catch (const IoError&) {
-    const bool lost_a_race = !exists(fs_, path_) && exists(fs_, target_);
-    if (!lost_a_race) throw;
-  }
-  const Path folder = parent_of(target_);
-  fs_.sync_directory(folder);
-  for (const std::string& name : fs_.list(folder)) {
-    if (name.starts_with(prefix_)) try_to_remove(fs_, folder / name);
-  }
+  fs_.rename(path_, target_);
+  fs_.sync_directory(parent_of(target_));
 }
 
 void StagedFile::flush() {

@@ -35,8 +35,7 @@ class StagedFile {
   [[nodiscard]] std::string contents();
   [[nodiscard]] const Path& target() const { return target_; }
 
-  /// Durably gives it its name, and clears away what killed writers of that name left. Writers
-  /// that race must write the same bytes.
+  /// Durably gives it its name. Writers that race must write the same bytes.
   void commit();
 
  private:
@@ -44,7 +43,6 @@ class StagedFile {
 
   FileSystem& fs_;
   Path target_;
-  std::string prefix_;
   Path path_;
   std::unique_ptr<WritableFile> file_;
   std::string buffer_;

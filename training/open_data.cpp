@@ -8,6 +8,13 @@
 namespace troupe::training {
 namespace {
 
+/// A batch job may inherit a TMPDIR that its host lacks.
+Path temporary_root() {
+  std::error_code error;
+  const Path root = std::filesystem::temp_directory_path(error);
+  return error ? "/tmp" : root;
+}
+
 /// A name for a folder of this process's own, which is removed if anything has made it. Files that
 /// are mapped outlive it.
 struct TemporaryFolder {
@@ -23,7 +30,7 @@ struct TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
 
   FileSystem& fs;
-  Path path = std::filesystem::temp_directory_path() / ("troupe-" + unique_suffix());
+  Path path = temporary_root() / ("troupe-" + unique_suffix());
 };
 
 /// Names the problem's records as files: those in `options.dir`, or else new ones in `scratch`.

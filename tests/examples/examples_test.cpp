@@ -174,7 +174,7 @@ TEST_F(Examples, ThatAreTooLongAreCountedAndEvaluatedIfTheModelCan) {
                                 .seq_len = 4,
                                 .context = 8});
   EXPECT_EQ(sorted(whole(dataset.train()).example_ids), (Ids{0, 3}));
-  EXPECT_EQ(sorted(whole(*dataset.eval()).example_ids), (Ids{0, 1, 3}));
+  EXPECT_EQ(sorted(whole(*dataset.eval()).example_ids), (Ids{0, 1}));
   EXPECT_THAT(dataset.notes(),
               ElementsAre(AllOf(HasSubstr("data.train: 2 of 4 examples"), HasSubstr("needs 10")),
                           HasSubstr("without an answer"),
@@ -245,6 +245,15 @@ TEST_F(Examples, AMixtureKeepsItsSharesAndEachPartItsEpochs) {
   EXPECT_THAT(open({.train = {dir_.write("a@2", "abc")}, .seq_len = 2}).notes(), IsEmpty());
 }
 
+TEST_F(Examples, AnEvaluationThatIsCutShortSeesEveryPartOfAMixture) {
+  const std::string text = dir_.write("a.txt", std::string(402, 'a'));
+  const Dataset dataset =
+      open({.train = {text + "@1", text + "@1"}, .eval_fraction = 0.5, .seq_len = 4});
+  EXPECT_EQ(sorted(whole(*dataset.eval()).example_ids), up_to(100));
+  const Ids first = dataset.eval()->read(0, {0, 40}).example_ids;
+  EXPECT_NEAR(std::ranges::count_if(first, [](std::int64_t id) { return id < 50; }), 20, 8);
+}
+
 // A saved position means nothing if a later release groups differently.
 TEST_F(Examples, KeepTheirOrderBetweenReleases) {
   const std::string file = dir_.write("a.jsonl", unequal_completions(40));
@@ -252,10 +261,10 @@ TEST_F(Examples, KeepTheirOrderBetweenReleases) {
                   .train()
                   .read(50, {0, 3})
                   .example_ids,
-              ElementsAre(0));
+              ElementsAre(15, 38, 29, 12, 79, 41, 53));
   EXPECT_THAT(
       open({.train = {file}, .batch_tokens = 60}).train().read(60 * 50, {0, 60}).example_ids,
-      ElementsAre(0));
+      ElementsAre(7, 5, 9));
 }
 
 }  // namespace

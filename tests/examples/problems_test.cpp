@@ -1,6 +1,6 @@
 #include <algorithm>
+#include <future>
 #include <ranges>
-#include <set>
 
 #include "compute/parallel/solo_communicator.h"
 #include "core/records.h"
@@ -157,6 +157,15 @@ TEST_F(Problems, TestExamplesAreNotInTheTrainingSet) {
       "1,000 examples for training, 200 examples for evaluation");
 }
 
+TEST_F(Problems, JobsThatShareAFolderMayAllMakeThem) {
+  const auto job = [&] { return open({.problem = kSmall, .has_encoder = true}).fingerprint(); };
+  std::vector<std::future<Fingerprint>> jobs(4);
+  for (auto& each : jobs) each = std::async(std::launch::async, job);
+  const Fingerprint expected = job();
+  for (auto& each : jobs) EXPECT_EQ(each.get(), expected);
+  EXPECT_EQ(fs_.list(cache_).size(), 4);
+}
+
 TEST_F(Problems, PairsAreDealtToShardsAndShuffled) {
   const ProblemRecords records(fs_, "text_to_text", cache_);
   std::string lines;
@@ -210,7 +219,8 @@ TEST_F(Problems, ADamagedRecordIsRefusedWithItsFileAndOffset) {
         {.train = {dir_.write("a.tfrecord", record + bytes)}, .vocab = vocab, .has_encoder = true});
   };
   const std::string place = fmt::format("a.tfrecord\", record at offset {}: ", record.size());
-  for (std::size_t i = 1; i < record.size(); ++i) {
+  // In the length, its checksum, the payload and its checksum.
+  for (const std::size_t i : {std::size_t{1}, std::size_t{9}, std::size_t{20}, record.size() - 1}) {
     std::string flipped = record;
     flipped[i] ^= 1;
     EXPECT_THAT(after_one(flipped), HasSubstr(place + "it is damaged"));

@@ -147,7 +147,7 @@ TEST(Datagen, WritesPairsThatTrainingReads) {
   const Arguments command{"datagen", "text_to_text", folder,
                           "data.train=" + run.files.write("a.tsv", unequal_pairs(25))};
   ASSERT_EQ(run_troupe(command).code, 0);
-  EXPECT_THAT(run.train({"data.dir=" + folder}).err, HasSubstr("25 examples for training"));
+  EXPECT_THAT(run.train({"data.dir=" + folder}).out, HasSubstr("25 examples for training"));
   run.files.write("a.tsv", unequal_pairs(26));
   expect_failure(run_troupe(command), 2, "another set of records");
   expect_failure(run_troupe({"datagen", "text_to_txt", folder}), 2, "'text_to_text'");
