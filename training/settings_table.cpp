@@ -196,7 +196,7 @@ std::vector<Setting> train_section() {
        "preset"},
       {"train.micro_batch_size", field(kIn, &S::micro_batch_size), integer(0, 1048576), kPerLaunch,
        "The most sequences that a rank works on at once. It changes memory and speed, and the "
-       "result only by rounding. 0 is automatic."},
+       "result only by rounding. 0 chooses a size that fits in memory."},
       {"train.seq_len", field(kIn, &S::seq_len), integer(1, 1048576), kRefused,
        "Targets in each sequence. Longer examples are left out of training, and counted.",
        "preset or model.context; less if the examples are short"},
@@ -269,7 +269,7 @@ std::vector<Setting> checkpoint_section() {
        "Removes the workers' directories once their shards are merged."},
       {"checkpoint.buffer_mb", field(kIn, &S::buffer_mb), integer(0, 16777216), kPerLaunch,
        "The most MiB of state that a rank copies so that training need not wait for a save. "
-       "0 is 256 on a CPU and 4096 on a GPU."},
+       "0 leaves it to the memory plan."},
   };
 }
 
