@@ -74,17 +74,17 @@ class Profile {
     return seconds;
   }
 
-  /// Times a variant's best-ranked algorithms, and notes what the fastest saves, if anything, over
-  /// `today`: the seconds of the kernels that it would replace.
+  /// Times a variant's algorithms from its rank on, and notes what the fastest saves, if anything,
+  /// over `today`: the seconds of the kernels that it would replace.
   void try_variant(const std::string& name, double calls, double today, const MatmulArgs& args,
-                   MatmulVariant variant = {}) {
-    constexpr int kRuns = 10;
+                   MatmulVariant variant) {
+    const int runs = 1 + static_cast<int>(0.01 / today);
     std::string times;
     double best = today;
     for (; variant.rank < kAlgorithms && backend_.try_matmul(args, variant); ++variant.rank) {
       const double seconds =
-          seconds_per_run(backend_, kRuns, [&] { backend_.try_matmul(args, variant); });
-      times += fmt::format(" {:.0f}", seconds * 1e6);
+          seconds_per_run(backend_, runs, [&] { backend_.try_matmul(args, variant); });
+      times += fmt::format(" {}:{:.0f}", variant.rank, seconds * 1e6);
       best = std::min(best, seconds);
     }
     fmt::print("  {}: {:.0f} us today; by rank{}\n", name, today * 1e6,
@@ -94,7 +94,7 @@ class Profile {
 
   void product(const std::string& name, double calls, Cost cost, const MatmulArgs& args) {
     const double today = time(name, calls, cost, [&] { backend_.matmul(args); });
-    try_variant("another algorithm", calls, today, args);
+    try_variant("another algorithm", calls, today, args, {.rank = 1});
   }
 
   /// `unfused` is what `fusion` does away with.
