@@ -1,4 +1,4 @@
-// Each stage is one pass that memory bounds, so the compiler's own vectors are enough.
+// Each stage is one simple pass over the gradient, so the compiler's own vectors are enough.
 #include "compute/cpu/adafactor.h"
 
 #include <algorithm>
@@ -6,6 +6,12 @@
 
 #include "compute/optim/adafactor_args.h"
 #include "core/bfloat16.h"
+
+#ifdef __x86_64__
+#define TROUPE_FOR_EACH_ISA [[gnu::target_clones("avx512f", "avx2", "default")]]
+#else
+#define TROUPE_FOR_EACH_ISA
+#endif
 
 namespace troupe::compute::cpu {
 namespace {
@@ -15,9 +21,58 @@ T* row_start(const Matrix& matrix, std::int64_t row) {
   return matrix.slice_rows(row, 1).as<T>();
 }
 
+/// Returns the sum of the scaled row's squares, and adds each to its column's.
+TROUPE_FOR_EACH_ISA double add_squares(const float* gradients, std::int64_t cols, float scale,
+                                       double* columns) {
+  double squares = 0;
+#pragma omp simd reduction(+ : squares)
+  for (std::int64_t col = 0; col < cols; ++col) {
+    const double value = gradients[col] * scale;
+    squares += value * value;
+    columns[col] += value * value;
+  }
+  return squares;
+}
+
+TROUPE_FOR_EACH_ISA void measure_row(const AdafactorArgs& args, std::int64_t row) {
+  const std::int64_t cols = args.gradients.cols;
+  const auto* gradients = row_start<const float>(args.gradients, row);
+  const float* factors = args.column_factors;
+  const float row_factor = args.row_factor(row);
+  float squares = 0;
+#pragma omp simd reduction(+ : squares)
+  for (std::int64_t col = 0; col < cols; ++col) {
+    const float update = adafactor_update(gradients[col], row_factor, factors[col]);
+    squares += update * update;
+  }
+  args.row_squares[row] = squares;
+}
+
+/// Tells whether the new weights are finite.
+TROUPE_FOR_EACH_ISA bool move_row(const AdafactorArgs& args, std::int64_t row, AdafactorMove move) {
+  const std::int64_t cols = args.gradients.cols;
+  const auto* gradients = row_start<const float>(args.gradients, row);
+  auto* weights = row_start<float>(args.weights, row);
+  const float* factors = args.column_factors;
+  const float row_factor = args.row_factor(row);
+  // x * 0 is 0 for a finite x, and NaN for any other.
+  float taint = 0;
+#pragma omp simd reduction(+ : taint)
+  for (std::int64_t col = 0; col < cols; ++col) {
+    weights[col] =
+        move.apply(weights[col], adafactor_update(gradients[col], row_factor, factors[col]));
+    taint += weights[col] * 0;
+  }
+  if (args.rounded) {
+    auto* rounded = row_start<Bfloat16>(args.rounded, row);
+    for (std::int64_t col = 0; col < cols; ++col)
+      rounded[col].bits = Bfloat16::from(weights[col]).bits;
+  }
+  return taint == 0;
+}
+
 bool advance_moments(Team& team, const AdafactorArgs& args) {
   const std::int64_t cols = args.gradients.cols;
-  const float scale = args.plan->gradient_scale;
   const float share = args.new_share();
   const Matrix by_part = team.scratch(cols * sizeof(double));
   std::atomic<bool> finite = true;
@@ -25,14 +80,8 @@ bool advance_moments(Team& team, const AdafactorArgs& args) {
     auto* columns = row_start<double>(by_part, part);
     std::fill_n(columns, cols, 0);
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-      const auto* gradients = row_start<const float>(args.gradients, row);
-      double squares = 0;
-#pragma omp simd reduction(+ : squares)
-      for (std::int64_t col = 0; col < cols; ++col) {
-        const double value = gradients[col] * scale;
-        squares += value * value;
-        columns[col] += value * value;
-      }
+      const double squares = add_squares(row_start<const float>(args.gradients, row), cols,
+                                         args.plan->gradient_scale, columns);
       if (!args.advance_row(row, squares, share)) finite = false;
     }
   });
@@ -45,48 +94,21 @@ bool advance_moments(Team& team, const AdafactorArgs& args) {
 }
 
 bool measure(const Team& team, const AdafactorArgs& args) {
-  const std::int64_t cols = args.gradients.cols;
   bool finite = true;
-  for (std::int64_t col = 0; col < cols; ++col) finite = args.finish_column(col) && finite;
+  for (std::int64_t col = 0; col < args.gradients.cols; ++col)
+    finite = args.finish_column(col) && finite;
   team.split_rows(args.gradients, [&](Range rows) {
-    const float* factors = args.column_factors;
-    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-      const auto* gradients = row_start<const float>(args.gradients, row);
-      const float row_factor = args.row_factor(row);
-      float squares = 0;
-#pragma omp simd reduction(+ : squares)
-      for (std::int64_t col = 0; col < cols; ++col) {
-        const float update = adafactor_update(gradients[col], row_factor, factors[col]);
-        squares += update * update;
-      }
-      args.row_squares[row] = squares;
-    }
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) measure_row(args, row);
   });
   return finite;
 }
 
 bool move_weights(const Team& team, const AdafactorArgs& args) {
+  const AdafactorMove move = args.move();
   std::atomic<bool> finite = true;
   team.split_rows(args.gradients, [&](Range rows) {
-    const std::int64_t cols = args.gradients.cols;
-    const float* factors = args.column_factors;
-    const AdafactorMove move = args.move();
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-      const auto* gradients = row_start<const float>(args.gradients, row);
-      auto* weights = row_start<float>(args.weights, row);
-      const float row_factor = args.row_factor(row);
-      // x * 0 is 0 for a finite x, and NaN for any other.
-      float taint = 0;
-#pragma omp simd reduction(+ : taint)
-      for (std::int64_t col = 0; col < cols; ++col) {
-        weights[col] =
-            move.apply(weights[col], adafactor_update(gradients[col], row_factor, factors[col]));
-        taint += weights[col] * 0;
-      }
-      if (taint != 0) finite = false;
-      if (!args.rounded) continue;
-      std::transform(weights, weights + cols, row_start<Bfloat16>(args.rounded, row),
-                     [](float weight) { return Bfloat16::from(weight); });
+      if (!move_row(args, row, move)) finite = false;
     }
   });
   return finite;
