@@ -36,7 +36,7 @@ bool is_resolved_settings(const std::string& text) {
   for (std::string line; place != std::string::npos && std::getline(lines, line);) {
     place = resolved.find(line + '\n', place);
   }
-  return place != std::string::npos && 2 * text.size() > resolved.size();
+  return place != std::string::npos && 3 * text.size() > resolved.size();
 }
 
 void publish_settings(Run& run, const std::string& attempt) {

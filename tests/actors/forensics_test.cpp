@@ -207,7 +207,7 @@ TEST(Forensics, NamesTheExampleOfASourceRowAndDumpsEveryOpOfAnEncoder) {
     std::string pairs;
     for (char letter = 'a'; letter <= 'z'; ++letter) pairs += letter + std::string("\tlong targets\n");
     write_file(job.fs, "/pairs.tsv", pairs);
-    EXPECT_EQ(job.train(Plant{"linear"}), ExitCode::kNonFinite);
+    EXPECT_EQ(job.train(Plant{.kernel = "linear", .value = NAN}), ExitCode::kNonFinite);
     const Fault fault = job.fault(3);
     EXPECT_THAT(fault.layer, testing::StartsWith(origin));
     ASSERT_EQ(fault.examples.size(), 2);
