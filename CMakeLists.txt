@@ -22,6 +22,7 @@ add_subdirectory(messages)
 add_subdirectory(actors)
 add_subdirectory(launcher)
 add_subdirectory(benchmarks)
+add_subdirectory(examples/custom)
 
 if(TARGET troupe_cuda)
   add_dependencies(troupe troupe_cuda)

@@ -1,24 +1,12 @@
 // The Transformer (Vaswani et al., 2017) in Tensor2Tensor's form, with the norm before each
 // sublayer.
 #include <algorithm>
-#include <cmath>
 
 #include "compute/models/stack.h"
 #include "compute/models/vocabulary.h"
 
 namespace troupe::compute {
 namespace {
-
-/// From 1 down to 1/10000, evenly on a log scale.
-std::vector<float> timing_frequencies(std::int64_t width) {
-  const std::int64_t count = width / 2;
-  const auto last = static_cast<double>(std::max<std::int64_t>(count - 1, 1));
-  std::vector<float> frequencies(count);
-  for (std::int64_t i = 0; i < count; ++i) {
-    frequencies[i] = static_cast<float>(std::pow(1e4, -static_cast<double>(i) / last));
-  }
-  return frequencies;
-}
 
 BlockStyle style_of(const ModelConfig& c, bool is_decoder) {
   const auto dropout = static_cast<float>(c.dropout);

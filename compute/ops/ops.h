@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "compute/device_batch.h"
 #include "compute/ops/layers.h"
@@ -59,6 +60,8 @@ Buffer rotary_angles(Tape& tape, const Indices& positions, const Constant& frequ
 /// Turns the queries and keys (Su et al., 2021), in place if nothing else holds them.
 Tensor rotary(Tape& tape, Tensor&& qkv, const Heads& heads, const Buffer& angles);
 
+/// Half as many as `width`, from 1 down to 1/10000, evenly on a log scale.
+std::vector<float> timing_frequencies(std::int64_t width);
 /// x + the positions' sines and cosines + an optional learned row.
 Tensor add_timing_signal(Tape& tape, const Tensor& x, const Indices& positions,
                          const Constant& frequencies, const Parameter* bias = nullptr);

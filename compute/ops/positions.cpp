@@ -1,4 +1,7 @@
 // The ops that tell a model where a token stands.
+#include <algorithm>
+#include <cmath>
+
 #include "compute/decoding/decoder_memory.h"
 #include "compute/ops/op_support.h"
 
@@ -38,6 +41,16 @@ Tensor rotary(Tape& tape, Tensor&& qkv, const Heads& heads, const Buffer& angles
     tape.add_gradient(in_slot, d_qkv);
   });
   return out;
+}
+
+std::vector<float> timing_frequencies(std::int64_t width) {
+  const std::int64_t count = width / 2;
+  const auto last = static_cast<double>(std::max<std::int64_t>(count - 1, 1));
+  std::vector<float> frequencies(count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    frequencies[i] = static_cast<float>(std::pow(1e4, -static_cast<double>(i) / last));
+  }
+  return frequencies;
 }
 
 Tensor add_timing_signal(Tape& tape, const Tensor& x, const Indices& positions,
