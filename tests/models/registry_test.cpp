@@ -27,30 +27,31 @@ std::int64_t parameter_count(const ModelConfig& config) {
   architectures().find(config.name).build(resolve(config), layout);
   std::int64_t count = 0;
   for (const ParameterGroup& group : layout.groups()) {
-    for (const Parameter& parameter : group.parameters()) count += element_count(parameter.spec.shape);
+    for (const Parameter& parameter : group.parameters())
+      count += element_count(parameter.spec.shape);
   }
   return count;
 }
 
 TEST(Presets, HaveThePublishedModelsSizes) {
-  for (const auto& [name, count] : std::map<std::string, std::int64_t>{
-           {"gpt2", 124'439'808},
-           {"smollm2-135m", 134'515'008},
-           {"llama3.2-1b", 1'235'814'400},
-           {"llama3.2-3b", 3'212'749'824},
-           {"llama3.1-8b", 8'030'261'248},
-           {"qwen2.5-0.5b", 494'032'768},
-           {"qwen2.5-1.5b", 1'543'714'304},
-           {"qwen3-0.6b", 596'049'920},
-           {"qwen3-8b", 8'190'735'360},
-           {"t5-small", 60'506'624},
-           {"t5-base", 222'903'552},
-           {"t5-large", 737'668'096},
-           {"t5-v1.1-small", 76'961'152},
-           {"t5-v1.1-base", 247'577'856},
-           {"t5-v1.1-large", 783'150'080},
-           {"t5-v1.1-xl", 2'849'757'184},
-           {"t5-v1.1-xxl", 11'135'332'352}}) {
+  for (const auto& [name, count] :
+       std::map<std::string, std::int64_t>{{"gpt2", 124'439'808},
+                                           {"smollm2-135m", 134'515'008},
+                                           {"llama3.2-1b", 1'235'814'400},
+                                           {"llama3.2-3b", 3'212'749'824},
+                                           {"llama3.1-8b", 8'030'261'248},
+                                           {"qwen2.5-0.5b", 494'032'768},
+                                           {"qwen2.5-1.5b", 1'543'714'304},
+                                           {"qwen3-0.6b", 596'049'920},
+                                           {"qwen3-8b", 8'190'735'360},
+                                           {"t5-small", 60'506'624},
+                                           {"t5-base", 222'903'552},
+                                           {"t5-large", 737'668'096},
+                                           {"t5-v1.1-small", 76'961'152},
+                                           {"t5-v1.1-base", 247'577'856},
+                                           {"t5-v1.1-large", 783'150'080},
+                                           {"t5-v1.1-xl", 2'849'757'184},
+                                           {"t5-v1.1-xxl", 11'135'332'352}}) {
     EXPECT_EQ(parameter_count(preset_model(name)), count) << name;
   }
 }
@@ -70,7 +71,8 @@ TEST(Models, RefuseWhatTheyWouldIgnoreOrCannotDo) {
     change(config);
     EXPECT_THAT([&] { resolve(config); }, ThrowsMessage<InputError>(HasSubstr(text)));
   };
-  expect_refusal("tiny", [](ModelConfig& c) { c.rope_theta = 5; }, "model.rope_theta has no bearing on gpt2");
+  expect_refusal(
+      "tiny", [](ModelConfig& c) { c.rope_theta = 5; }, "model.rope_theta has no bearing on gpt2");
   expect_refusal("llama-tiny", [](ModelConfig& c) { c.head_size = 7; }, "even width, not 7");
   expect_refusal("t5-tiny", [](ModelConfig& c) { c.kv_heads = 2; }, "use model.kv_heads=4");
   expect_refusal("t5-tiny", [](ModelConfig& c) { c.relative_distance = 16; }, "relative_distance");
@@ -111,7 +113,8 @@ class NarrowTransformer : public ::testing::Test {
     tape.begin({.dropout_seed = training ? batch.dropout_seed : nullptr});
     const Tensor x = network.model->decode(tape, batch, network.model->encode(tape, batch.source));
     const OutputLayer output = network.model->output();
-    const Buffer scores = tape.use(*output.group, [&] { return logits(tape, x.values, *output.table); });
+    const Buffer scores =
+        tape.use(*output.group, [&] { return logits(tape, x.values, *output.table); });
 
     Predictions result{{batch.segments.count, scores.rows / batch.segments.count, scores.cols}};
     for (std::int64_t row = 0; row < scores.rows; ++row) {
