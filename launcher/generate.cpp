@@ -112,6 +112,7 @@ class Session {
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Continuation& best = results[i].front();
       ++endings_.at(static_cast<std::size_t>(best.ending));
+      has_empty_ = has_empty_ || best.tokens.empty();
       if (given_.json) {
         print_json(json_of(i, results[i]));
       } else {
@@ -138,6 +139,9 @@ class Session {
     if (!given_.max_tokens) {
       warn_of(Ending::kMaxTokens,
               fmt::format("{} tokens; --max-tokens allows more", kDefaultMaxTokens));
+    }
+    if (has_empty_ && generator_.wording().could_chat()) {
+      diagnostics::log().warning("the model had nothing to add; with --chat it answers the prompt");
     }
     if (count_ > 1 && has_line_break_) {
       diagnostics::log().warning("some outputs take several lines; --json keeps them apart");
@@ -177,6 +181,7 @@ class Session {
   /// By Ending.
   std::array<std::int64_t, 3> endings_{};
   bool has_line_break_ = false;
+  bool has_empty_ = false;
 };
 
 void add_lines(const GenerateArguments& given, std::int64_t beams,

@@ -115,6 +115,21 @@ TEST_F(Generate, NamesWhatItRefuses) {
   }
 }
 
+TEST(GenerateWithAnEncoder, StreamsWholeCharactersAndStopsAtTheEndOfTheTarget) {
+  const ScratchDir files;
+  const std::string run = files / "run";
+  const Outcome trained =
+      run_troupe({"train", "run.dir=" + run, "run.threads=1", "model.hparams=t5-tiny",
+                  "model.layers=1", "model.width=32", "train.steps=100", "optimizer.lr=0.01",
+                  "data.train=" + files.write("pairs.tsv", "ab\té€\ncd\tü\n")});
+  ASSERT_EQ(trained.code, 0) << trained;
+  const Arguments generate = {"generate", run, "run.threads=1"};
+  EXPECT_EQ(run_troupe(generate + Arguments{"--prompt=ab"}).out, "é€\n");
+  EXPECT_EQ(
+      run_troupe(generate + Arguments{"--beams=2", "--prompts", files.write("in", "cd\nab\n")}).out,
+      "ü\né€\n");
+}
+
 TEST(GenerateWithRealModels, AgreesWithTransformers) {
   const char* python = std::getenv("TROUPE_TORCH_PYTHON");
   const char* models = std::getenv("TROUPE_MODELS");

@@ -12,6 +12,8 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokeni
 
 TROUPE, MODELS = sys.argv[1:]
 MAX_TOKENS = 20
+# Threads that wait for each other waste the cores of tests that run beside this one.
+torch.set_num_threads(1)
 
 
 def compare(name, prompts, variants):
@@ -47,7 +49,7 @@ def compare(name, prompts, variants):
 
     for variant in variants:
         options = [f"--{key.replace('_', '-')}={value}" for key, value in variant.items()]
-        command = [TROUPE, "generate", folder, "train.precision=fp32", "--json", *options]
+        command = [TROUPE, "generate", folder, "train.precision=fp32", "run.threads=1", "--json", *options]
         output = subprocess.check_output(
             [*command, f"--max-tokens={MAX_TOKENS}"], input="\n".join(prompts), text=True
         )
@@ -70,6 +72,6 @@ compare(
 )
 compare(
     "SmolLM2-135M-Instruct",
-    ["What is the capital of France?"],
-    [{}, {"chat": True}, {"system": "Answer in one word."}],
+    ["Name the capital of France"],
+    [{}, {"chat": True}, {"system": "You talk like a pirate."}],
 )

@@ -10,7 +10,7 @@ namespace troupe::training {
 Wording::Wording(data::Tokenizer tokenizer, data::FeatureEncoders features, std::optional<Chat> chat)
     : tokenizer_(std::move(tokenizer)), features_(std::move(features)) {
   if (!chat) return;
-  if (features_.inputs || !data::has_chat_template(tokenizer_)) {
+  if (!could_chat()) {
     throw InputError("this model has no chat template, so it takes neither --chat nor --system");
   }
   chat_format_.emplace(tokenizer_);

@@ -24,6 +24,11 @@ class Wording {
   /// that has no chat template that troupe knows.
   Wording(data::Tokenizer tokenizer, data::FeatureEncoders features, std::optional<Chat> chat);
 
+  /// Whether the model has a chat template that goes unused.
+  [[nodiscard]] bool could_chat() const {
+    return !chat_format_ && !features_.inputs && data::has_chat_template(tokenizer_);
+  }
+
   /// Throws InputError for text that has no tokens.
   [[nodiscard]] data::TokenIds encode(std::string_view prompt) const;
   [[nodiscard]] data::TokenIds stop_tokens() const;
