@@ -61,10 +61,10 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def ask(troupe: subprocess.Popen[str], prompt: str) -> Any:
+def ask(troupe: subprocess.Popen[str], prompt: str) -> dict[str, Any]:
     assert troupe.stdin and troupe.stdout
     print(prompt, file=troupe.stdin, flush=True)
-    return json.loads(troupe.stdout.readline() or sys.exit("troupe failed"))
+    return dict(json.loads(troupe.stdout.readline() or sys.exit("troupe failed")))
 
 
 def race(troupe: subprocess.Popen[str], peers: dict[str, Peer], prompt: str, rounds: int) -> str:

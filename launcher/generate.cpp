@@ -188,9 +188,9 @@ void add_lines(const GenerateArguments& given, std::int64_t beams,
                training::TextGenerator& generator, Session& session) {
   const bool is_input = given.prompts.value_or("-") == "-";
   const bool is_typed = is_input && isatty(STDIN_FILENO) == 1;
-  const std::int64_t batch_size = number_from(
-      "--batch-size", given.batch_size, is_typed ? 1 : ceil_div(kDefaultBatchSize, beams),
-      {.min = 1, .max = 4096});
+  const std::int64_t batch_size =
+      number_from("--batch-size", given.batch_size,
+                  is_typed ? 1 : ceil_div(kDefaultBatchSize, beams), {.min = 1, .max = 4096});
   const Path file = is_input ? "/dev/stdin" : given.prompts.value_or("");
   data::LineReader lines(local_file_system(), file);
   if (is_typed) {

@@ -23,7 +23,10 @@ constexpr int64_t kRightRows = 4;
 /// foresees a few distant streams, and reads them over twice as fast as neighbouring rows in turn.
 template <class T>
 struct Streams {
-  explicit Streams(const Matrix& rows) : matrix(rows), length(ceil_div(rows.rows, kRightRows)), ahead(round_up(2048 / sizeof(T), rows.stride)) {}
+  explicit Streams(const Matrix& rows)
+      : matrix(rows),
+        length(ceil_div(rows.rows, kRightRows)),
+        ahead(round_up(2048 / sizeof(T), rows.stride)) {}
 
   [[nodiscard]] int64_t index(int64_t step, int64_t stream) const { return stream * length + step; }
 
@@ -106,7 +109,7 @@ void dot_step(const Matrix& left, const Streams<T>& right, int64_t step, int64_t
   const auto tiles = [&]<int64_t kRows> {
     for (; r + kRows <= left.rows; r += kRows) {
       const Matrix tile{row_of<T>(left, r), left.dtype, kRows, left.cols, left.stride};
-      dot_tile<T, kRows>(tile, rows, right.ahead, [&](int64_t i, const std::array<float, kRightRows>& sums) {
+      dot_tile<T, kRows>(tile, rows, right.ahead, [&](int64_t i, const auto& sums) {
 #pragma GCC unroll 4
         for (int64_t c = 0; c < kRightRows; ++c) out.row(r + i)[right.index(step, c)] = sums[c];
       });

@@ -18,7 +18,8 @@ DecoderCache cache_for(Network& network, const std::vector<Decoder::Tokens>& pro
   const std::int64_t longest = are_sources ? 1 : longest_of(prompts);
   std::vector<std::int64_t> starts;
   starts.reserve(prompts.size());
-  for (const auto& prompt : prompts) starts.push_back(are_sources ? 0 : longest - std::ssize(prompt));
+  for (const auto& prompt : prompts)
+    starts.push_back(are_sources ? 0 : longest - std::ssize(prompt));
   return {network.backend, network.arena, std::move(starts), longest + most_tokens - 1};
 }
 

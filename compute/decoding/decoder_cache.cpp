@@ -81,7 +81,8 @@ Matrix DecoderCache::append(const Matrix& fresh) {
       first += count;
     }
   }
-  return rows.slice_rows(end() - positions(0).end, (sequences() - 1) * capacity_ + positions(0).end);
+  return rows.slice_rows(end() - positions(0).end,
+                         (sequences() - 1) * capacity_ + positions(0).end);
 }
 
 void DecoderCache::extend(AttentionArgs& args) {

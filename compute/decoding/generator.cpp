@@ -18,7 +18,8 @@ struct Survivors {
 };
 
 /// The search for one prompt's continuations. Sampling is a search with one beam, whose only
-/// candidate is the token drawn. Beam search follows that of transformers with its default settings.
+/// candidate is the token drawn. Beam search follows that of transformers with its default
+/// settings.
 class Search {
  public:
   /// `room` is the number of tokens that the context leaves.

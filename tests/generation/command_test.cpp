@@ -27,7 +27,8 @@ class Generate : public ::testing::Test {
   static void TearDownTestSuite() { trained.reset(); }
 
   static Arguments command(const Arguments& arguments, int ranks = kAlone) {
-    return troupe_command(Arguments{"generate", trained->dir(), "run.threads=1"} + arguments, ranks);
+    return troupe_command(Arguments{"generate", trained->dir(), "run.threads=1"} + arguments,
+                          ranks);
   }
   static Outcome generate(const Arguments& arguments, int ranks = kAlone) {
     return Process(command(arguments, ranks)).wait();
@@ -78,9 +79,8 @@ TEST_F(Generate, TakesPromptsFromAFileOrAPipeInBatchesOfAnySize) {
   EXPECT_EQ(first["ending"], "max_tokens");
   EXPECT_GT(first["beams"][0]["score"], first["beams"][1]["score"]);
 
-  const Outcome broken =
-      generate({"--prompts", trained->files.write("long", "xy\n" + std::string(17, 'a')),
-                "--max-tokens=2"});
+  const Outcome broken = generate(
+      {"--prompts", trained->files.write("long", "xy\n" + std::string(17, 'a')), "--max-tokens=2"});
   EXPECT_EQ(broken.code, 2);
   EXPECT_EQ(broken.out, "za\n");
   EXPECT_THAT(broken.err, HasSubstr("line 2: the prompt has 17 tokens, but the model's context"));

@@ -49,7 +49,15 @@ def compare(name, prompts, variants):
 
     for variant in variants:
         options = [f"--{key.replace('_', '-')}={value}" for key, value in variant.items()]
-        command = [TROUPE, "generate", folder, "train.precision=fp32", "run.threads=1", "--json", *options]
+        command = [
+            TROUPE,
+            "generate",
+            folder,
+            "train.precision=fp32",
+            "run.threads=1",
+            "--json",
+            *options,
+        ]
         output = subprocess.check_output(
             [*command, f"--max-tokens={MAX_TOKENS}"], input="\n".join(prompts), text=True
         )

@@ -36,8 +36,9 @@ Wording wording_of(FileSystem& fs, const SavedModel& saved, const GenerationRequ
   const bool has_encoder = compute::has_encoder(settings.model.name);
   // What the ids in the model's training data stood for.
   const std::string format =
-      saved.metadata ? parse_data_state(saved.metadata->data_state, request.model).fingerprint.format
-                     : "";
+      saved.metadata
+          ? parse_data_state(saved.metadata->data_state, request.model).fingerprint.format
+          : "";
   data::Tokenizer tokenizer;
   const bool reads_bytes = format == "plain text" || settings.model.vocab == tokenizer.vocab();
   if (!saved.tokenizer.empty()) {

@@ -7,7 +7,8 @@
 
 namespace troupe::training {
 
-Wording::Wording(data::Tokenizer tokenizer, data::FeatureEncoders features, std::optional<Chat> chat)
+Wording::Wording(data::Tokenizer tokenizer, data::FeatureEncoders features,
+                 std::optional<Chat> chat)
     : tokenizer_(std::move(tokenizer)), features_(std::move(features)) {
   if (!chat) return;
   if (!could_chat()) {
