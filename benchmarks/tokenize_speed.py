@@ -90,7 +90,9 @@ def run_troupe(program: Path, model: Path, file: Path, out: Path) -> tuple[float
     return seconds, int(result.stderr.split()[-1]) / 1024
 
 
-def run_library(model: Path, documents: list[str], batch: int, ids: list[list[int]] | None) -> float:
+def run_library(
+    model: Path, documents: list[str], batch: int, ids: list[list[int]] | None
+) -> float:
     start = time.perf_counter()
     tokenizer = tokenizers.Tokenizer.from_file(str(model / "tokenizer.json"))
     seconds = time.perf_counter() - start

@@ -109,8 +109,9 @@ Header read_header(const Path& path, const ShardKind& kind, std::span<const std:
 
 TokenFormat token_format(const Tokenizer& tokenizer) {
   const ShardKind& kind = shard_kind_for(tokenizer);
-  const bool is_usual = tokenizer.is_bytes() || (tokenizer.vocab() == kind.vocab &&
-                                                 std::ranges::equal(tokenizer.encode(kSample), kind.sample));
+  const bool is_usual =
+      tokenizer.is_bytes() || (tokenizer.vocab() == kind.vocab &&
+                               std::ranges::equal(tokenizer.encode(kSample), kind.sample));
   return is_usual ? kind.format() : own_format(kind, tokenizer.fingerprint(), tokenizer.vocab());
 }
 
@@ -153,13 +154,15 @@ TokenFile::TokenFile(FileSystem& fs, Path path)
 }
 
 void TokenFile::check_made_with(const Tokenizer& tokenizer) const {
-  if (made_with_.empty() ? format_ == token_format(tokenizer) : made_with_ == tokenizer.fingerprint()) {
+  if (made_with_.empty() ? format_ == token_format(tokenizer)
+                         : made_with_ == tokenizer.fingerprint()) {
     return;
   }
-  refuse(path_, fmt::format("was made with another tokenizer ({}) than {:?} ({}); tokenize the text "
-                            "again with that one",
-                            made_with_.empty() ? "it is " + format_.name : made_with_,
-                            tokenizer.name(), tokenizer.fingerprint()));
+  refuse(path_,
+         fmt::format("was made with another tokenizer ({}) than {:?} ({}); tokenize the text "
+                     "again with that one",
+                     made_with_.empty() ? "it is " + format_.name : made_with_, tokenizer.name(),
+                     tokenizer.fingerprint()));
 }
 
 std::span<const std::byte> TokenFile::stored(Range range) const {

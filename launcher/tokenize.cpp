@@ -38,11 +38,13 @@ void check(const Arguments& arguments) {
   if (arguments.ids && (arguments.eval_fraction != 0 || arguments.shard_mb != 0)) {
     throw InputError("--eval-fraction and --shard-mb need --out");
   }
-  if (std::isnan(arguments.eval_fraction) || arguments.eval_fraction < 0 || arguments.eval_fraction >= 1) {
+  if (std::isnan(arguments.eval_fraction) || arguments.eval_fraction < 0 ||
+      arguments.eval_fraction >= 1) {
     throw InputError("--eval-fraction must be at least 0 and below 1");
   }
   if (arguments.shard_mb != 0 &&
-      (std::isnan(arguments.shard_mb) || arguments.shard_mb < kMinShardMb || arguments.shard_mb > kMaxShardMb)) {
+      (std::isnan(arguments.shard_mb) || arguments.shard_mb < kMinShardMb ||
+       arguments.shard_mb > kMaxShardMb)) {
     throw InputError(fmt::format("--shard-mb must be from {} to {}", kMinShardMb, kMaxShardMb));
   }
   if (arguments.threads < 0 || arguments.threads > kMaxThreads) {
@@ -52,7 +54,9 @@ void check(const Arguments& arguments) {
 
 /// So that the same command finds the same files again, also with DIR inside the input's folder.
 void leave_out(const Path& folder, std::vector<Path>& files) {
-  const auto inside = [](const Path& path) { return (absolute(path) / "").lexically_normal().native(); };
+  const auto inside = [](const Path& path) {
+    return (absolute(path) / "").lexically_normal().native();
+  };
   const std::string start = inside(folder);
   std::erase_if(files, [&](const Path& file) {
     return file.extension() == ".bin" && inside(file.parent_path() / ".") == start;
@@ -68,7 +72,8 @@ void report(const data::ShardSet& set, std::string_view purpose) {
 
 ExitCode tokenize(const Arguments& arguments, compute::Communicator& communicator) {
   FileSystem& fs = local_file_system();
-  const data::Crew crew = training::crew_of(communicator, std::clamp<std::int64_t>(arguments.threads, 0, kMaxThreads));
+  const data::Crew crew =
+      training::crew_of(communicator, std::clamp<std::int64_t>(arguments.threads, 0, kMaxThreads));
   data::Tokenizer tokenizer;
   std::vector<Path> files;
   training::together(communicator, [&] {
@@ -86,9 +91,11 @@ ExitCode tokenize(const Arguments& arguments, compute::Communicator& communicato
       report(shards.train, "training");
       report(shards.eval, "evaluation");
     } else if (crew.rank == 0) {
-      data::write_ids(fs, files, tokenizer, arguments.plain, crew.threads, [](std::string_view text) {
-        if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size()) flush_output();
-      });
+      data::write_ids(fs, files, tokenizer, arguments.plain, crew.threads,
+                      [](std::string_view text) {
+                        if (std::fwrite(text.data(), 1, text.size(), stdout) < text.size())
+                          flush_output();
+                      });
       flush_output();
     }
   });
@@ -110,10 +117,12 @@ void add_tokenize_command(Command& program) {
                 "The share of the tokens, from their end, to hold out")
       .flag("--plain", &arguments->plain, "Keep text that spells a special token as text")
       .optional("--shard-mb", &arguments->shard_mb, "Megabytes of text for each shard")
-      .optional("--threads", &arguments->threads, "For each rank; by default, its share of the cores")
+      .optional("--threads", &arguments->threads,
+                "For each rank; by default, its share of the cores")
       .action([arguments] {
-        return run_on_ranks(
-            [&](compute::Communicator& communicator) { return tokenize(*arguments, communicator); });
+        return run_on_ranks([&](compute::Communicator& communicator) {
+          return tokenize(*arguments, communicator);
+        });
       });
 }
 

@@ -143,8 +143,8 @@ struct ChatFormat::Parts {
       const EncodeOptions options{.plain = plain, .continued = continued && at > 0};
       const auto first = std::ssize(tokens.ids);
       tokenizer.encode(part, options, tokens.ids);
-      const bool is_answer =
-          text.substr(0, at).ends_with(layout->answer_marker) && part.starts_with(layout->answer_lead);
+      const bool is_answer = text.substr(0, at).ends_with(layout->answer_marker) &&
+                             part.starts_with(layout->answer_lead);
       if (is_answer) {
         // A token that is part lead and part answer counts as answer.
         const TokenIds lead = tokenizer.encode(layout->answer_lead, options);
@@ -170,7 +170,8 @@ struct ChatFormat::Parts {
       marker_ids.push_back(*id);
     }
     program = jinja::parse(source);
-    constants = {{"tools", {jinja::Value::Kind::kNone}}, {"documents", {jinja::Value::Kind::kNone}}};
+    constants = {{"tools", {jinja::Value::Kind::kNone}},
+                 {"documents", {jinja::Value::Kind::kNone}}};
     for (const char* role : {"bos_token", "eos_token", "pad_token", "unk_token"}) {
       const auto token = named_token(tokenizer.files(), role);
       if (token) constants.emplace_back(role, jinja::string(*token));
@@ -183,7 +184,8 @@ struct ChatFormat::Parts {
     const std::array<ChatMessage, 3> sample = {
         {{"user", " One? "}, {"assistant", "Two."}, {"user", "Three?"}}};
     const std::string text = render(sample, true, "<");
-    const std::size_t answer = text.find(std::string(layout->answer_marker).append(layout->answer_lead));
+    const std::size_t answer =
+        text.find(std::string(layout->answer_marker).append(layout->answer_lead));
     if (text.find(fmt::format("Two.{}", layout->markers.front()), answer) == std::string::npos) {
       refuse_format(source);
     }

@@ -84,8 +84,9 @@ class TextFinder {
 SourceFile describe_source(FileSystem& fs, const Path& file) {
   const FileFormat format = format_of(fs, file);
   if (format != FileFormat::kText && format != FileFormat::kJsonLines) {
-    throw InputError(fmt::format("{:?} {}, not text or JSON Lines with \"text\"", file.native(),
-                                 format == FileFormat::kPairs ? "holds pairs" : "is a token shard"));
+    throw InputError(
+        fmt::format("{:?} {}, not text or JSON Lines with \"text\"", file.native(),
+                    format == FileFormat::kPairs ? "holds pairs" : "is a token shard"));
   }
   return {file, format, packing_of(fs, file) != Packing::kNone,
           fs.status(file).value_or(FileStatus()).size};
@@ -234,7 +235,8 @@ void encode_fragment(FileSystem& fs, const Fragment& fragment, const Tokenizer& 
     } catch (const InputError&) {
       const std::size_t valid = valid_utf8_size(text);
       if (valid == text.size()) throw;
-      refuse_at(fs, path, fragment.offset + static_cast<std::int64_t>(valid), not_utf8(text, valid));
+      refuse_at(fs, path, fragment.offset + static_cast<std::int64_t>(valid),
+                not_utf8(text, valid));
     }
     if (!ends) return;
     ids.insert(ids.end(), tokenizer.suffix().begin(), tokenizer.suffix().end());

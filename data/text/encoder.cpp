@@ -102,7 +102,8 @@ void Encoder::split_at_added(const Trie& added, std::string_view text, Place pla
       if (!before.empty()) between(before, place);
       ids.push_back(token->id);
       place = Place::kLater;
-      done = token->strips_right ? text.size() - without_leading_space(text.substr(end)).size() : end;
+      done =
+          token->strips_right ? text.size() - without_leading_space(text.substr(end)).size() : end;
     }
     at = end - 1;
   }
@@ -147,7 +148,8 @@ void Encoder::encode_words(std::string_view text, Place place, Workspace& worksp
     const std::string_view word = words[i];
     if (word.empty()) continue;
     CachedWord& cached = workspace.cache[slot_of(word)];
-    if (std::string_view(cached.text.data(), cached.size) == word && cached.plain == workspace.plain) {
+    if (std::string_view(cached.text.data(), cached.size) == word &&
+        cached.plain == workspace.plain) {
       for (std::size_t k = 0; k < cached.count; ++k) ids.push_back(cached.ids[k]);
       continue;
     }

@@ -51,7 +51,8 @@ class Parser {
   };
 
   [[noreturn]] void refuse() const {
-    throw InputError(fmt::format("the Jinja at {:?} is wrong or not implemented", rest_.substr(0, 40)));
+    throw InputError(
+        fmt::format("the Jinja at {:?} is wrong or not implemented", rest_.substr(0, 40)));
   }
 
   std::string_view take(std::size_t size) {
@@ -178,7 +179,8 @@ class Parser {
     if (!accept("if")) return value;
     Node condition = binary(0);
     Node otherwise = accept("else") ? expression() : node(Kind::kVariable, "");
-    return node(Kind::kOperator, "if", std::move(condition), std::move(value), std::move(otherwise));
+    return node(Kind::kOperator, "if", std::move(condition), std::move(value),
+                std::move(otherwise));
   }
 
   Node binary(std::size_t level) {
@@ -255,7 +257,8 @@ class Parser {
     Node result = node(Kind::kOperator, "[]", std::move(of));
     for (bool more = true; more; more = accept(":")) {
       take_all(kBlanks);
-      result.children.push_back(rest_.starts_with(':') || rest_.starts_with(']') ? none() : expression());
+      result.children.push_back(rest_.starts_with(':') || rest_.starts_with(']') ? none()
+                                                                                 : expression());
     }
     expect("]");
     if (result.children.size() > 4) refuse();

@@ -85,7 +85,8 @@ Value slice(const Value& of, const Value& from, const Value& to, const Value& st
   }
   const auto bound = [&](const Value& given, std::int64_t absent) {
     if (given.kind == kNone) return absent;
-    return std::clamp<std::int64_t>(given.number + (given.number < 0 ? length(of) : 0), 0, length(of));
+    return std::clamp<std::int64_t>(given.number + (given.number < 0 ? length(of) : 0), 0,
+                                    length(of));
   };
   const std::int64_t begin = bound(from, 0);
   Items part(all.begin() + begin, all.begin() + std::max(begin, bound(to, length(of))));
@@ -98,7 +99,8 @@ Value slice(const Value& of, const Value& from, const Value& to, const Value& st
 bool contains(const Value& whole, const Value& part) {
   if (whole.kind == kString) return whole.text.find(part.text) != std::string::npos;
   if (whole.kind == kMap) return member(whole, part.text) != nullptr;
-  return std::ranges::any_of(elements(whole), [&](auto& one) { return are_equal(one.second, part); });
+  return std::ranges::any_of(elements(whole),
+                             [&](auto& one) { return are_equal(one.second, part); });
 }
 
 Value operate(std::string_view op, Values operands) {
@@ -179,7 +181,8 @@ Value call(std::string_view name, Values arguments) {
   if (name.starts_with('?')) return test(name, subject);
   if (name == "|length") return number(length(subject));
   if (name == "|first" || name == "|last") return item(subject, number(name == "|first" ? 0 : -1));
-  if (name == "|default" && arguments.size() == 2) return arguments[subject.kind == kUndefined ? 1 : 0];
+  if (name == "|default" && arguments.size() == 2)
+    return arguments[subject.kind == kUndefined ? 1 : 0];
   if (name == ".get" && subject.kind == kMap && arguments.size() > 1) {
     const Value* found = member(subject, arguments[1].text);
     return found != nullptr ? *found : arguments.size() > 2 ? arguments[2] : Value{kNone};
@@ -237,15 +240,16 @@ class Renderer {
     const auto count = std::ssize(items);
     for (std::int64_t i = 0; i < count; ++i) {
       assign(variable, items[i].second);
-      variables_.emplace_back("loop", map({{"index0", number(i)},
-                                           {"index", number(i + 1)},
-                                           {"revindex0", number(count - i - 1)},
-                                           {"revindex", number(count - i)},
-                                           {"length", number(count)},
-                                           {"first", flag(i == 0)},
-                                           {"last", flag(i + 1 == count)},
-                                           {"previtem", i > 0 ? items[i - 1].second : Value()},
-                                           {"nextitem", i + 1 < count ? items[i + 1].second : Value()}}));
+      variables_.emplace_back("loop",
+                              map({{"index0", number(i)},
+                                   {"index", number(i + 1)},
+                                   {"revindex0", number(count - i - 1)},
+                                   {"revindex", number(count - i)},
+                                   {"length", number(count)},
+                                   {"first", flag(i == 0)},
+                                   {"last", flag(i + 1 == count)},
+                                   {"previtem", i > 0 ? items[i - 1].second : Value()},
+                                   {"nextitem", i + 1 < count ? items[i + 1].second : Value()}}));
       run(body);
       variables_.resize(outer);
     }
@@ -284,14 +288,16 @@ class Renderer {
       Items items;
       for (const Node& part : parts) {
         const bool named = part.kind == Node::Kind::kOperator && part.text == "=";
-        items.emplace_back(named ? part.children[0].text : "", evaluate(named ? part.children[1] : part));
+        items.emplace_back(named ? part.children[0].text : "",
+                           evaluate(named ? part.children[1] : part));
       }
       return node.kind == Node::Kind::kList ? list(std::move(items)) : map(std::move(items));
     }
     std::vector<Value> operands;
     operands.reserve(parts.size());
     for (const Node& part : parts) operands.push_back(evaluate(part));
-    return node.kind == Node::Kind::kCall ? call(node.text, operands) : operate(node.text, operands);
+    return node.kind == Node::Kind::kCall ? call(node.text, operands)
+                                          : operate(node.text, operands);
   }
 
   /// The innermost last.

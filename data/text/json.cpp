@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <utility>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "core/error.h"
 
@@ -93,8 +93,8 @@ Json Json::parse(std::string_view text) {
   // nlohmann would take it for the end of the text.
   if (text.find('\0') != std::string_view::npos) throw InputError("not JSON: it has a zero byte");
   TreeBuilder builder(text.find('\n') == std::string_view::npos);
-  // Unsigned bytes get a lexer of their own. For `char`, the linker may pick the copy in a file that
-  // is built without optimization, which takes three times as long.
+  // Unsigned bytes get a lexer of their own. For `char`, the linker may pick the copy in a file
+  // that is built without optimization, which takes three times as long.
   const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
   nlohmann::json::sax_parse(bytes, bytes + text.size(), &builder);
   return builder.result();

@@ -27,9 +27,21 @@ constexpr std::size_t kMaxPieceBytes = 2048;
 enum ModelField : std::uint8_t { kPieces = 1, kTrainer = 2, kNormalizer = 3, kDenormalizer = 5 };
 enum PieceField : std::uint8_t { kText = 1, kScore = 2, kType = 3 };
 enum PieceType : std::uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused };
-enum TrainerField : std::uint8_t { kModelType = 3, kSpaceAsSuffix = 24, kByteFallback = 35, kBosId = 41, kEosId = 42, kPadId = 43 };
+enum TrainerField : std::uint8_t {
+  kModelType = 3,
+  kSpaceAsSuffix = 24,
+  kByteFallback = 35,
+  kBosId = 41,
+  kEosId = 42,
+  kPadId = 43
+};
 enum ModelType : std::uint8_t { kUnigram = 1, kBpe = 2 };
-enum NormalizerField : std::uint8_t { kCharsmap = 2, kDummyPrefix, kRemoveExtraSpace, kEscapeSpace };
+enum NormalizerField : std::uint8_t {
+  kCharsmap = 2,
+  kDummyPrefix,
+  kRemoveExtraSpace,
+  kEscapeSpace
+};
 
 [[noreturn]] void refuse() {
   throw InputError("it is neither a tokenizer.json nor a whole SentencePiece model");
@@ -175,7 +187,8 @@ TokenizerRules read_sentencepiece(std::string_view contents, const Json& config,
   const int type = trainer.word(kModelType, kUnigram);
   if (type != kUnigram && type != kBpe) unsupported("SentencePiece's word or character model");
   if (trainer.word(kSpaceAsSuffix, 0) != 0) unsupported("treat_whitespace_as_suffix");
-  if (!Message(model.string(kDenormalizer)).string(kCharsmap).empty()) unsupported("a denormalizer");
+  if (!Message(model.string(kDenormalizer)).string(kCharsmap).empty())
+    unsupported("a denormalizer");
 
   TokenizerRules rules;
   std::vector<Piece> pieces;
@@ -189,13 +202,14 @@ TokenizerRules read_sentencepiece(std::string_view contents, const Json& config,
   const std::int32_t last = trainer.word(kEosId, 2);
   if (std::max(first, last) >= std::ssize(pieces)) refuse();
 
-  const bool like_t5 = first < 0 && trainer.word(kPadId, -1) == 0 && last == 1 &&
-                       std::ranges::none_of(rules.tokens, [](const std::string& token) {
-                         return token.ends_with("<extra_id_0>");
-                       });
+  const bool like_t5 =
+      first < 0 && trainer.word(kPadId, -1) == 0 && last == 1 &&
+      std::ranges::none_of(
+          rules.tokens, [](const std::string& token) { return token.ends_with("<extra_id_0>"); });
   int extra_ids = like_t5 ? kT5ExtraIds : 0;
   if (!config["extra_ids"].is_null()) extra_ids = config["extra_ids"].id();
-  if (extra_ids > kMaxExtraIds) throw InputError(fmt::format("{} extra_ids are too many", extra_ids));
+  if (extra_ids > kMaxExtraIds)
+    throw InputError(fmt::format("{} extra_ids are too many", extra_ids));
   // They count down, so <extra_id_0> is the last token.
   while (extra_ids-- > 0) add_piece(fmt::format("<extra_id_{}>", extra_ids), {}, pieces, rules);
 

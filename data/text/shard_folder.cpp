@@ -97,7 +97,10 @@ FinishedShards require_finished(FileSystem& fs, const Path& folder) {
 }
 
 ShardDraft::ShardDraft(FileSystem& fs, const Path& work, Tokenizer tokenizer)
-    : fs_(fs), tokenizer_(std::move(tokenizer)), path_(draft_in(work)), file_(fs.create(path_, {})) {}
+    : fs_(fs),
+      tokenizer_(std::move(tokenizer)),
+      path_(draft_in(work)),
+      file_(fs.create(path_, {})) {}
 
 void ShardDraft::append(std::string_view stored) {
   file_->write_at(kShardHeaderBytes + stored_bytes_, std::as_bytes(std::span(stored)));
@@ -119,14 +122,16 @@ void publish_shards(FileSystem& fs, const Path& folder, const std::string& key,
   std::vector<std::int64_t> sizes;
   std::int64_t total = 0;
   for (const Path& part : parts) {
-    total += sizes.emplace_back(fs.open(part, Access::kBuffered)->size() - kShardHeaderBytes) / width;
+    total +=
+        sizes.emplace_back(fs.open(part, Access::kBuffered)->size() - kShardHeaderBytes) / width;
   }
   FinishedShards shards{key};
   shards.eval.tokens = std::llround(static_cast<double>(total) * eval_fraction);
   shards.train.tokens = total - shards.eval.tokens;
   if (total == 0) throw InputError("the files hold no text");
   if (shards.train.tokens == 0 || (eval_fraction > 0 && shards.eval.tokens == 0)) {
-    throw InputError(fmt::format("{} tokens are too few to hold out {} of them", total, eval_fraction));
+    throw InputError(
+        fmt::format("{} tokens are too few to hold out {} of them", total, eval_fraction));
   }
 
   std::int64_t train_left = shards.train.tokens * width;
@@ -153,8 +158,8 @@ void publish_shards(FileSystem& fs, const Path& folder, const std::string& key,
   copy_tokenizer(fs, folder, work, tokenizer);
   fs.sync_directory(folder);
   replace_file(fs, done_file(folder),
-               fmt::format("{}\n{} {}\n{} {}\n", key, shards.train.files.size(), shards.train.tokens,
-                           shards.eval.files.size(), shards.eval.tokens));
+               fmt::format("{}\n{} {}\n{} {}\n", key, shards.train.files.size(),
+                           shards.train.tokens, shards.eval.files.size(), shards.eval.tokens));
 }
 
 void remove_work(FileSystem& fs, const Path& folder) {

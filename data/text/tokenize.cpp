@@ -168,8 +168,8 @@ class ShardJob {
     for (const std::string& name : status ? fs_.list(folder_) : std::vector<std::string>()) {
       if ((name.ends_with(".bin") || folder_ / name == tokenizer_folder(folder_)) &&
           !is_shard_folder(fs_, folder_)) {
-        throw InputError(fmt::format("{:?} already holds {:?}; choose another folder",
-                                     folder_.native(), name));
+        throw InputError(
+            fmt::format("{:?} already holds {:?}; choose another folder", folder_.native(), name));
       }
     }
     if (is_finished()) return {};
@@ -178,8 +178,9 @@ class ShardJob {
       const std::size_t kept = finished_parts().size();
       std::int64_t bytes = 0;
       for (const SourceFile& file : sources_) bytes += file.size;
-      log(fmt::format("tokenizing {:.1f} MB in {} file{} into {}{}", static_cast<double>(bytes) / 1e6,
-                      sources_.size(), sources_.size() == 1 ? "" : "s", folder_.native(),
+      log(fmt::format("tokenizing {:.1f} MB in {} file{} into {}{}",
+                      static_cast<double>(bytes) / 1e6, sources_.size(),
+                      sources_.size() == 1 ? "" : "s", folder_.native(),
                       kept == 0 ? "" : fmt::format("; resuming with {} parts done", kept)));
       return "work";
     });
@@ -258,9 +259,11 @@ class ShardJob {
             draft.reset();
           });
         }
-        passed += static_cast<double>(std::clamp<std::int64_t>(group.weight - k * shard_bytes_, 0, shard_bytes_));
+        passed += static_cast<double>(
+            std::clamp<std::int64_t>(group.weight - k * shard_bytes_, 0, shard_bytes_));
         if (Clock::now() - last_log_ > kLogInterval) {
-          log(fmt::format("tokenizing: about {:.0f}%", std::min(99.0, 100 * passed / (planned + 1))));
+          log(fmt::format("tokenizing: about {:.0f}%",
+                          std::min(99.0, 100 * passed / (planned + 1))));
         }
       }
     }

@@ -36,11 +36,10 @@ std::string fingerprint_of(const TokenizerRules& rules) {
     digest.add(static_cast<int>(step.kind)).add(step.from).add(step.to);
   }
   const WordSplitter& splitter = rules.splitter;
-  digest.add(fmt::format("{} {} {} {} {} {} [{}] [{}]", splitter.drops_space,
-                         static_cast<int>(splitter.digits), splitter.marks_spaces,
-                         static_cast<int>(splitter.prefix), static_cast<int>(splitter.pattern),
-                         rules.byte_level, fmt::join(rules.prefix, " "),
-                         fmt::join(rules.suffix, " ")));
+  digest.add(fmt::format(
+      "{} {} {} {} {} {} [{}] [{}]", splitter.drops_space, static_cast<int>(splitter.digits),
+      splitter.marks_spaces, static_cast<int>(splitter.prefix), static_cast<int>(splitter.pattern),
+      rules.byte_level, fmt::join(rules.prefix, " "), fmt::join(rules.suffix, " ")));
   return digest.hex();
 }
 
@@ -142,7 +141,8 @@ Tokenizer::Tokenizer(std::vector<TokenizerFile> files, const std::string& name) 
   }
   parts->fingerprint = fingerprint_of(parts->rules);
   parts->rules.is_special.resize(parts->rules.tokens.size());
-  for (const AddedToken& token : parts->rules.added) parts->rules.is_special[token.id] = token.special;
+  for (const AddedToken& token : parts->rules.added)
+    parts->rules.is_special[token.id] = token.special;
   parts_ = std::move(parts);
 }
 

@@ -13,9 +13,13 @@ namespace {
 constexpr std::int64_t kMaxFileBytes = 64 << 20;
 constexpr std::array<std::string_view, 3> kMainNames = {"tokenizer.json", "spiece.model",
                                                         "tokenizer.model"};
-constexpr std::array<std::string_view, 7> kOtherNames = {
-    "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
-    "merges.txt",            "chat_template.jinja",     "generation_config.json"};
+constexpr std::array<std::string_view, 7> kOtherNames = {"tokenizer_config.json",
+                                                         "special_tokens_map.json",
+                                                         "added_tokens.json",
+                                                         "vocab.json",
+                                                         "merges.txt",
+                                                         "chat_template.jinja",
+                                                         "generation_config.json"};
 
 std::string read_small_file(FileSystem& fs, const Path& file) {
   const auto status = fs.status(file);

@@ -52,7 +52,8 @@ std::string from_base64(std::string_view text) {
 }
 
 const std::string& replacement(const Json& text) {
-  if (text.string().size() > kMaxReplacementBytes) unsupported("a normalizer that inserts", text.text);
+  if (text.string().size() > kMaxReplacementBytes)
+    unsupported("a normalizer that inserts", text.text);
   return text.text;
 }
 
@@ -132,9 +133,13 @@ void read_pre_tokenizer(const std::vector<const Json*>& steps, TokenizerRules& r
       unsupported("the pre-tokenizer", type);
     }
   }
-  constexpr std::array<std::string_view, 7> kOrders = {
-      "",          "ByteLevel", "Digits, ByteLevel", "Split, ByteLevel", "Digits, Split, ByteLevel",
-      "Metaspace", "WhitespaceSplit, Metaspace"};
+  constexpr std::array<std::string_view, 7> kOrders = {"",
+                                                       "ByteLevel",
+                                                       "Digits, ByteLevel",
+                                                       "Split, ByteLevel",
+                                                       "Digits, Split, ByteLevel",
+                                                       "Metaspace",
+                                                       "WhitespaceSplit, Metaspace"};
   if (std::ranges::count(kOrders, order) == 0) unsupported("the pre-tokenizer", order);
 }
 

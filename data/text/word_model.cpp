@@ -24,7 +24,9 @@ bool is_banned(const std::vector<bool>* banned, std::int32_t id) {
 class Bpe : public WordModel {
  public:
   Bpe(const std::vector<std::string>& tokens, const BpeOptions& options)
-      : tokens_(tokens), ignore_merges_(options.ignore_merges), fuse_unknown_(options.fuse_unknown) {
+      : tokens_(tokens),
+        ignore_merges_(options.ignore_merges),
+        fuse_unknown_(options.fuse_unknown) {
     ids_.reserve(tokens.size());
     for (std::int32_t id = 0; id < std::ssize(tokens); ++id) {
       const std::string_view token = tokens_[id];
@@ -48,7 +50,8 @@ class Bpe : public WordModel {
 
   void encode(std::string_view word, const std::vector<bool>* banned, Ids& ids) const override {
     if (ignore_merges_) {
-      if (const auto whole = ids_.find(word); whole != ids_.end() && !is_banned(banned, whole->second)) {
+      if (const auto whole = ids_.find(word);
+          whole != ids_.end() && !is_banned(banned, whole->second)) {
         ids.push_back(whole->second);
         return;
       }

@@ -32,7 +32,8 @@ inline std::string tiny_tokenizer_json() {
     "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
     "post_processor": null, "decoder": {"type": "ByteLevel"},
     "model": {"type": "BPE", "dropout": null, "merges": ["Ġ t", "h e", "Ġt he"],
-              "vocab": {)" + vocab + R"("Ġt": 256, "he": 257, "Ġthe": 258}}})";
+              "vocab": {)" +
+         vocab + R"("Ġt": 256, "he": 257, "Ġthe": 258}}})";
 }
 
 inline std::string replaced(std::string text, std::string_view from, std::string_view to) {
@@ -50,8 +51,8 @@ inline std::string other_tokenizer_json() {
 
 /// One line with no quote or backslash.
 inline std::string random_words(std::size_t size, unsigned seed = 0) {
-  const std::array words = {" the", " then", "he", "  ", " café", "世界", "😀", "'s", " 42", ".",
-                            "<|endoftext|>"};
+  const std::array words = {" the", " then", "he",  "  ", " café",        "世界",
+                            "😀",   "'s",    " 42", ".",  "<|endoftext|>"};
   std::mt19937 dice(seed);
   std::string text;
   while (text.size() < size) text += words.at(dice() % words.size());

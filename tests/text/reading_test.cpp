@@ -47,7 +47,8 @@ class Reading : public testing::Test {
 };
 
 TEST_F(Reading, LinesAreTheSameHoweverTheFileWasSaved) {
-  for (const std::string text : {"a\n\n \t\nb\tc\n", "\uFEFFa\r\n\r\n\r\nb\tc", "a\r\r\rb\tc\r\r"}) {
+  for (const std::string text :
+       {"a\n\n \t\nb\tc\n", "\uFEFFa\r\n\r\n\r\nb\tc", "a\r\r\rb\tc\r\r"}) {
     EXPECT_EQ(lines("a.tsv", text), "1:a 4:b\tc ");
     EXPECT_EQ(lines("a.tsv.gz", gzip(text.substr(0, 5)) + gzip(text.substr(5))), "1:a 4:b\tc ");
     EXPECT_EQ(lines("a", zstandard(text.substr(0, 5)) + zstandard(text.substr(5))), "1:a 4:b\tc ");
@@ -93,7 +94,8 @@ TEST_F(Reading, LongLinesAreStreamedToTheSameIds) {
     meant += random_words(1, seed) + "😀\\\"\n";
   }
   const std::string small = "{\"text\": \"he\"}\r\n";
-  const std::string line = R"({"a": {"text": "x"}, "b\"text": "y", "text" : ")" + escaped + "\"}\r\n";
+  const std::string line =
+      R"({"a": {"text": "x"}, "b\"text": "y", "text" : ")" + escaped + "\"}\r\n";
   EXPECT_TRUE(ids("a.jsonl", small + line + small) == "257\n" + line_of_ids(meant) + "257\n");
   EXPECT_EQ(ids("a.jsonl", R"({"other": ")" + escaped + R"(", "t\u0065xt": "he"})"), "257\n");
   for (const std::string& broken : {line.substr(0, 400'001), replaced(line, "\"}\r", "\"\r")}) {
@@ -130,7 +132,8 @@ TEST_F(Reading, RefusesWhatIsOverTheLimits) {
 
 TEST_F(Reading, RefusesPackedFilesThatAreCutAnywhereOrDamaged) {
   const std::string text = "{\"text\": \"" + random_words(100) + "\"}\n";
-  for (const auto& [name, packed] : {std::pair("a.jsonl.gz", gzip(text)), {"a.jsonl.zst", zstandard(text)}}) {
+  for (const auto& [name, packed] :
+       {std::pair("a.jsonl.gz", gzip(text)), {"a.jsonl.zst", zstandard(text)}}) {
     for (std::size_t size = 0; size < packed.size(); ++size) {
       expect_refused(name, packed.substr(0, size), "is cut short");
     }
@@ -148,11 +151,13 @@ TEST_F(Reading, KnowsFormatsAndRefusesParquet) {
   for (const Path file : {dir_.write("a.parquet", "x"), dir_.write("part-0", "PAR1...PAR1")}) {
     EXPECT_THAT(refusal_of([&] { format_of(fs_, file); }), HasSubstr("is Parquet"));
   }
-  EXPECT_THAT(refusal_of([&] { format_of(fs_, dir_.write("a.tar.gz", "x")); }), HasSubstr("unpack"));
+  EXPECT_THAT(refusal_of([&] { format_of(fs_, dir_.write("a.tar.gz", "x")); }),
+              HasSubstr("unpack"));
 }
 
 TEST_F(Reading, AFolderStandsForItsVisibleFilesInOrder) {
-  for (const char* name : {"d/b", "d/a/z", "d/B", "d/.hidden", "d/.git/x", "e/y"}) dir_.write(name, "x");
+  for (const char* name : {"d/b", "d/a/z", "d/B", "d/.hidden", "d/.git/x", "e/y"})
+    dir_.write(name, "x");
   dir_.write("d/empty", "");
   std::filesystem::create_directory_symlink(dir_ / "d", dir_ / "d/a/loop");
   std::filesystem::create_directory_symlink(dir_ / "e", dir_ / "d/link");

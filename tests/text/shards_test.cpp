@@ -1,10 +1,10 @@
 #include <gmock/gmock.h>
 
 #include <barrier>
+#include <map>
 #include <mutex>
 #include <set>
 #include <thread>
-#include <map>
 
 #include "data/file_patterns.h"
 #include "data/text/token_cache.h"
@@ -84,7 +84,8 @@ class Shards : public testing::Test {
   }
 
   FinishedShards write(FileSystem& fs, const Path& folder, const Crew& crew = {}) {
-    return write_shards(fs, files_, tokenizer_, [&](const std::string&) { return folder; }, options_, crew);
+    return write_shards(
+        fs, files_, tokenizer_, [&](const std::string&) { return folder; }, options_, crew);
   }
 
   FaultyFileSystem fs_;
@@ -98,7 +99,8 @@ TEST_F(Shards, HoldEachDocumentOnceWhereverTheyAreCut) {
   add_mixture(3000);
   for (const std::int64_t bytes : {0, 7, 64, 333, 3000}) {
     options_.shard_bytes = bytes;
-    EXPECT_EQ(tokens_in(fs_, write(fs_, fmt::format("/{}", bytes)).train.files), expected_) << bytes;
+    EXPECT_EQ(tokens_in(fs_, write(fs_, fmt::format("/{}", bytes)).train.files), expected_)
+        << bytes;
   }
 }
 
@@ -145,7 +147,8 @@ TEST_F(Shards, HoldOutTheLastTokens) {
   write(fs_, "/out");
   const auto cut = expected_.end() - std::llround(0.25 * static_cast<double>(expected_.size()));
   EXPECT_EQ(tokens_in(fs_, find_files(fs_, {"/out"})), TokenIds(expected_.begin(), cut));
-  EXPECT_EQ(tokens_in(fs_, find_files(fs_, {"/out"}, Split::kEval)), TokenIds(cut, expected_.end()));
+  EXPECT_EQ(tokens_in(fs_, find_files(fs_, {"/out"}, Split::kEval)),
+            TokenIds(cut, expected_.end()));
   options_.eval_fraction = 1e-9;
   EXPECT_THAT(refusal_of([&] { write(fs_, "/few"); }), HasSubstr("too few"));
   EXPECT_THAT(refusal_of([&] { write(fs_, "/out"); }), HasSubstr("holds the shards of other"));
@@ -170,7 +173,9 @@ TEST_F(Shards, ResumeAfterACrashAtAnyPointWithoutRedoingParts) {
   for (const auto& disk : crashes) {
     int parts = 0;
     disk->before_each([&](const Operation& operation) {
-      parts += operation.name == "rename" && operation.target.filename().native().starts_with('0') ? 1 : 0;
+      parts += operation.name == "rename" && operation.target.filename().native().starts_with('0')
+                   ? 1
+                   : 0;
     });
     write(*disk, "/out");
     ASSERT_EQ(shards_in(*disk, "/out"), shards_in(fs_, "/out"));
@@ -185,7 +190,8 @@ TEST_F(Shards, AJobSurvivesBeingOvertakenAtAnyPoint) {
     const Path folder = fmt::format("/{}", point);
     passed = 0;
     fs_.before_each([&](const Operation& operation) {
-      if (operation.path.native().starts_with(folder.native()) && passed++ == point) write(fs_, folder);
+      if (operation.path.native().starts_with(folder.native()) && passed++ == point)
+        write(fs_, folder);
     });
     const FinishedShards shards = write(fs_, folder);
     fs_.before_each({});
@@ -237,14 +243,16 @@ TEST_F(Shards, OfAnotherTokenizerAreRefused) {
     return refusal_of([&] { token_files(fs_, files, tokenizer, "/cache", {}); });
   };
   EXPECT_EQ(refusal(shards, Tokenizer(fs_, tokenizer_beside(fs_, shards[0]).value())), "accepted");
-  EXPECT_THAT(refusal(shards, tiny_tokenizer(other_tokenizer_json())), HasSubstr("another tokenizer"));
+  EXPECT_THAT(refusal(shards, tiny_tokenizer(other_tokenizer_json())),
+              HasSubstr("another tokenizer"));
   EXPECT_THAT(refusal({shards[0], "/a.txt"}, tokenizer_), HasSubstr("one kind of file"));
   EXPECT_EQ(TokenFile(fs_, shards[0]).format().vocab, tokenizer_.vocab());
 
   write_file(fs_, "/llm.bin", token_shard<std::uint16_t>({1, 2}));
   EXPECT_EQ(refusal({"/llm.bin"}, {}), "accepted");
   EXPECT_THAT(refusal({"/llm.bin"}, tokenizer_), HasSubstr("it is a GPT-2 token shard"));
-  EXPECT_THAT(refusal_of([&] { tokens_in(fs_, {shards[0], "/llm.bin"}); }), HasSubstr("one kind of token"));
+  EXPECT_THAT(refusal_of([&] { tokens_in(fs_, {shards[0], "/llm.bin"}); }),
+              HasSubstr("one kind of token"));
 }
 
 TEST_F(Shards, HoldIdsBeyondSixteenBits) {

@@ -24,7 +24,8 @@ ChatFormat chat_format(std::string_view source) {
 
 TEST(Tokenizer, MergesWithinWordsAndMatchesSpecialTokensUnlessPlain) {
   const Tokenizer tokenizer = tiny_tokenizer();
-  EXPECT_THAT(tokenizer.encode("he the to<|endoftext|>"), ElementsAre(257, kThe, 256, 'o', kEndOfText));
+  EXPECT_THAT(tokenizer.encode("he the to<|endoftext|>"),
+              ElementsAre(257, kThe, 256, 'o', kEndOfText));
   const TokenIds plain = tokenizer.encode("<|im_end|>", {.plain = true});
   EXPECT_EQ(plain, Tokenizer().encode("<|im_end|>"));
   EXPECT_EQ(tokenizer.decode(TokenIds{kThe, kEndOfText, 5000, -1}), " the");
@@ -67,7 +68,8 @@ TEST(Tokenizer, FingerprintFollowsTheRulesAndNotTheLayout) {
   EXPECT_EQ(fingerprint, "b25b3faf252715da");
   EXPECT_EQ(tiny_tokenizer(replaced(json, R"("h e")", R"(["h", "e"])")).fingerprint(), fingerprint);
   EXPECT_NE(tiny_tokenizer(other_tokenizer_json()).fingerprint(), fingerprint);
-  EXPECT_NE(tiny_tokenizer(replaced(json, "space\": false", "space\": true")).fingerprint(), fingerprint);
+  EXPECT_NE(tiny_tokenizer(replaced(json, "space\": false", "space\": true")).fingerprint(),
+            fingerprint);
 }
 
 TEST(Tokenizer, RefusesByNameWhatItDoesNotImplement) {
@@ -77,7 +79,8 @@ TEST(Tokenizer, RefusesByNameWhatItDoesNotImplement) {
       {R"("dropout": null)", R"("end_of_word_suffix": "</w>")", "end_of_word_suffix"},
       {R"("BPE")", R"("WordPiece")", "WordPiece"},
       {R"("ByteLevel", "add)", R"("Whitespace", "add)", "Whitespace"},
-      {R"("ByteLevel", "add)", R"("Split", "behavior": "Isolated", "pattern": {"Regex": "x+"}, "add)", "x+"},
+      {R"("ByteLevel", "add)",
+       R"("Split", "behavior": "Isolated", "pattern": {"Regex": "x+"}, "add)", "x+"},
       {R"("post_processor": null)", R"("post_processor": {"type": "BertProcessing"})", "Bert"},
       {R"({"type": "ByteLevel"})", R"({"type": "CTC"})", "CTC"},
       {R"("special": true)", R"("single_word": true)", "single_word"},
