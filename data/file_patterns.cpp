@@ -42,7 +42,15 @@ bool leads_back(const Path& link) {
   return false;
 }
 
-void add_folder(FileSystem& fs, const Path& folder, Split split, std::vector<Path>& files) {
+bool is_among(const Path& folder, const std::vector<Path>& others) {
+  std::error_code ignored;
+  return std::ranges::any_of(others,
+                             [&](const Path& other) { return equivalent(folder, other, ignored); });
+}
+
+void add_folder(FileSystem& fs, const Path& folder, Split split, const std::vector<Path>& outputs,
+                std::vector<Path>& files) {
+  if (is_among(folder, outputs)) return;
   if (is_shard_folder(fs, folder)) {
     const FinishedShards shards = require_finished(fs, folder);
     // A folder with nothing held out may as well have been made for evaluation.
@@ -56,7 +64,7 @@ void add_folder(FileSystem& fs, const Path& folder, Split split, std::vector<Pat
     if (status->kind != FileKind::kDirectory) {
       if (status->kind != FileKind::kFile || status->size > 0) files.push_back(folder / name);
     } else if (!status->is_link || !leads_back(folder / name)) {
-      add_folder(fs, folder / name, split, files);
+      add_folder(fs, folder / name, split, outputs, files);
     }
   }
 }
@@ -76,10 +84,15 @@ void add_folder(FileSystem& fs, const Path& folder, Split split, std::vector<Pat
 
 }  // namespace
 
-std::vector<Path> find_files(FileSystem& fs, const std::vector<std::string>& patterns,
-                             Split split) {
+std::vector<Path> find_files(FileSystem& fs, const std::vector<std::string>& patterns, Split split,
+                             const std::vector<Path>& outputs) {
   std::vector<Path> files;
   for (const Path pattern : patterns) {
+    if (is_directory(fs, pattern) && is_among(pattern, outputs)) {
+      throw InputError(fmt::format(
+          "the folder {:?} would be both read and written; choose another for the output",
+          pattern.native()));
+    }
     std::vector<Path> matches{Path()};
     for (const Path& part : pattern) {
       std::vector<Path> deeper;
@@ -91,7 +104,7 @@ std::vector<Path> find_files(FileSystem& fs, const std::vector<std::string>& pat
     std::ranges::copy_if(matches, std::back_inserter(files),
                          [&](const Path& path) { return !is_directory(fs, path); });
     if (files.size() == before) {
-      for (const Path& folder : matches) add_folder(fs, folder, split, files);
+      for (const Path& folder : matches) add_folder(fs, folder, split, outputs, files);
     }
     if (files.size() == before) refuse(fs, pattern);
   }

@@ -41,12 +41,6 @@ TokenStream TokenStream::slice(Range range) const {
   return part;
 }
 
-std::string TokenStream::name() const {
-  const std::size_t others = all_->files.size() - 1;
-  return fmt::format("{:?}{}", all_->files.front().path().native(),
-                     others == 0 ? "" : fmt::format(" and {} more", others));
-}
-
 void TokenStream::for_each_part(Range range,
                                 const std::function<void(const TokenFile&, Range)>& visit) const {
   if (range.begin < 0 || range.end > size()) throw Error("a read leaves the token stream");

@@ -25,8 +25,6 @@ class TokenStream {
   [[nodiscard]] std::int64_t size() const { return range_.size(); }
   [[nodiscard]] std::int64_t vocab() const { return vocab_; }
   [[nodiscard]] const TokenFormat& format() const { return all_->files.front().format(); }
-  /// For messages: the first file, and how many more there are.
-  [[nodiscard]] std::string name() const;
 
   /// Copies the tokens from `first` on. Throws InputError for one that the vocabulary lacks.
   void read(std::int64_t first, std::span<std::int32_t> to) const;

@@ -52,17 +52,6 @@ void check(const Arguments& arguments) {
   }
 }
 
-/// So that the same command finds the same files again, also with DIR inside the input's folder.
-void leave_out(const Path& folder, std::vector<Path>& files) {
-  const auto inside = [](const Path& path) {
-    return (absolute(path) / "").lexically_normal().native();
-  };
-  const std::string start = inside(folder);
-  std::erase_if(files, [&](const Path& file) {
-    return file.extension() == ".bin" && inside(file.parent_path() / ".") == start;
-  });
-}
-
 void report(const data::ShardSet& set, std::string_view purpose) {
   if (set.files.empty()) return;
   diagnostics::log().info(fmt::format("{} tokens for {} in {} shard{}, from {}",
@@ -79,8 +68,7 @@ ExitCode tokenize(const Arguments& arguments, compute::Communicator& communicato
   training::together(communicator, [&] {
     check(arguments);
     tokenizer = data::Tokenizer(fs, arguments.tokenizer);
-    files = data::find_files(fs, arguments.patterns);
-    if (!arguments.ids) leave_out(arguments.out, files);
+    files = data::find_files(fs, arguments.patterns, data::Split::kTrain, {arguments.out});
   });
   training::together(communicator, [&] {
     if (!arguments.ids) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 
 #include "core/error.h"
 #include "data/text/content_digest.h"
@@ -105,7 +104,6 @@ class ShardJob {
 
   std::string plan() {
     if (!tokenizer_.is_bytes() && !tokenizer_.end_of_text()) {
-      // Its ids may still be wanted for one long text.
       log(fmt::format("{:?} has no end-of-text token, so nothing marks where a document ends",
                       tokenizer_.name()));
     }
@@ -230,45 +228,52 @@ class ShardJob {
         crew_.threads,
         [&](const Fragment& fragment, std::string& to) { convert(fragment, token_bytes, to); },
         [&](std::string_view stored) { current().append(stored); });
-    const auto add = [&](Fragment fragment) { pipeline.add(std::move(fragment)); };
+    const auto commit = [&](const Path& part) {
+      current().commit(part);
+      draft.reset();
+    };
 
     const std::vector<Lane> lanes = my_lanes();
-    double planned = 0;
-    for (const Lane& lane : lanes) {
-      planned += static_cast<double>(groups_[lane.group].weight) / static_cast<double>(lane.stride);
-    }
-    double passed = 0;
+    for (const Lane& lane : lanes) planned_bytes_ += groups_[lane.group].weight / lane.stride;
     std::int64_t parts = 0;
     for (const Lane& lane : lanes) {
       const Group& group = groups_[lane.group];
-      const bool is_large = group.weight > shard_bytes_;
-      std::optional<DocumentReader> large;
-      for (std::int64_t k = lane.first; k == 0 || is_large; k += lane.stride, ++parts) {
+      std::optional<DocumentReader> reader;
+      for (std::int64_t k = lane.first; k == 0 || is_large(group); k += lane.stride, ++parts) {
         const Path part = work_ / fmt::format("{:09}-{:09}", lane.group, k);
         if (!exists(fs_, part)) {
-          if (is_large) {
-            if (!large) large.emplace(fs_, group.files.front(), tokenizer_);
-            if (!large->read({k * shard_bytes_, (k + 1) * shard_bytes_}, add)) break;
-          } else {
-            for (const SourceFile& file : group.files) {
-              DocumentReader(fs_, file, tokenizer_).read(kWholeFile, add);
-            }
-          }
-          pipeline.then([&, part] {
-            current().commit(part);
-            draft.reset();
-          });
+          if (!read_part(group, k, reader, pipeline)) break;
+          pipeline.then([&, part] { commit(part); });
         }
-        passed += static_cast<double>(
-            std::clamp<std::int64_t>(group.weight - k * shard_bytes_, 0, shard_bytes_));
-        if (Clock::now() - last_log_ > kLogInterval) {
-          log(fmt::format("tokenizing: about {:.0f}%",
-                          std::min(99.0, 100 * passed / (planned + 1))));
-        }
+        pass(std::clamp<std::int64_t>(group.weight - k * shard_bytes_, 0, shard_bytes_));
       }
     }
     pipeline.finish();
     return std::to_string(parts);
+  }
+
+  [[nodiscard]] bool is_large(const Group& group) const { return group.weight > shard_bytes_; }
+
+  /// Returns false if there is no such part. `reader` keeps the place in a large file.
+  bool read_part(const Group& group, std::int64_t k, std::optional<DocumentReader>& reader,
+                 FragmentPipeline& pipeline) {
+    const auto add = [&](Fragment fragment) { pipeline.add(std::move(fragment)); };
+    if (is_large(group)) {
+      if (!reader) reader.emplace(fs_, group.files.front(), tokenizer_);
+      return reader->read({k * shard_bytes_, (k + 1) * shard_bytes_}, add);
+    }
+    for (const SourceFile& file : group.files) {
+      DocumentReader(fs_, file, tokenizer_).read(kWholeFile, add);
+    }
+    return true;
+  }
+
+  /// This rank's progress stands for that of all.
+  void pass(std::int64_t bytes) {
+    passed_bytes_ += bytes;
+    if (Clock::now() - last_log_ < kLogInterval) return;
+    const std::int64_t percent = 100 * passed_bytes_ / (planned_bytes_ + 1);
+    log(fmt::format("tokenizing: about {}%", std::min<std::int64_t>(percent, 99)));
   }
 
   std::string publish(std::int64_t expected_parts, bool files_changed) {
@@ -299,6 +304,8 @@ class ShardJob {
   std::string key_;
   Path folder_;
   Path work_;
+  std::int64_t planned_bytes_ = 0;
+  std::int64_t passed_bytes_ = 0;
   Clock::time_point last_log_ = Clock::now();
 };
 

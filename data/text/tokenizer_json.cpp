@@ -37,13 +37,13 @@ std::vector<const Json*> steps_of(const Json& stage, std::string_view list) {
   return steps;
 }
 
-std::string from_base64(std::string_view text) {
+std::string from_base64(const std::string& text) {
   namespace iterators = boost::archive::iterators;
   using Bytes = iterators::transform_width<iterators::binary_from_base64<const char*>, 8, 6>;
   try {
     if (text.size() % 4 == 0) {
       // The decoder takes padding for zeros.
-      const std::string bytes{Bytes(text.data()), Bytes(text.data() + text.size())};
+      const std::string bytes{Bytes(text.c_str()), Bytes(text.c_str() + text.size())};
       return bytes.substr(0, bytes.size() - std::ranges::count(text, '='));
     }
   } catch (const iterators::dataflow_exception&) {  // NOLINT(bugprone-empty-catch): as below
@@ -101,6 +101,17 @@ Pattern split_pattern(const Json& step) {
   unsupported("Split by the pattern", pattern["String"].text + pattern["Regex"].text);
 }
 
+void read_byte_level(const Json& step, bool is_alone, WordSplitter& splitter) {
+  if (step["use_regex"].flag(true)) {
+    if (splitter.pattern != Pattern::kNone) unsupported("ByteLevel's use_regex after Split");
+    splitter.pattern = Pattern::kGpt2;
+  }
+  if (step["add_prefix_space"].flag(true)) {
+    if (!is_alone) unsupported("ByteLevel's add_prefix_space in a sequence");
+    splitter.prefix = Prefix::kAlways;
+  }
+}
+
 void read_pre_tokenizer(const std::vector<const Json*>& steps, TokenizerRules& rules) {
   WordSplitter& splitter = rules.splitter;
   std::string order;
@@ -115,14 +126,7 @@ void read_pre_tokenizer(const std::vector<const Json*>& steps, TokenizerRules& r
       splitter.pattern = split_pattern(step);
     } else if (type == "ByteLevel") {
       rules.byte_level = true;
-      if (step["use_regex"].flag(true)) {
-        if (splitter.pattern != Pattern::kNone) unsupported("ByteLevel's use_regex after Split");
-        splitter.pattern = Pattern::kGpt2;
-      }
-      if (step["add_prefix_space"].flag(true)) {
-        if (steps.size() > 1) unsupported("ByteLevel's add_prefix_space in a sequence");
-        splitter.prefix = Prefix::kAlways;
-      }
+      read_byte_level(step, steps.size() == 1, splitter);
     } else if (type == "WhitespaceSplit") {
       splitter.drops_space = true;
     } else if (type == "Metaspace") {

@@ -35,6 +35,7 @@ void answer_text(const Tokenizer& tokenizer, const std::string& text) {
 
 void answer_chat(const ChatFormat& format, const Json& list) {
   std::vector<ChatMessage> messages;
+  messages.reserve(list.items.size());
   for (const Json& item : list.items) messages.push_back({item["role"].text, item["content"].text});
   const ChatTokens tokens = format.encode(messages);
   fmt::print("{{\"ids\": {}, \"is_answer\": {}, \"prompt\": {}}}\n", tokens.ids, tokens.is_answer,

@@ -49,15 +49,16 @@ TEST_F(TokenizeCommand, RefusesMistakes) {
 }
 
 TEST_F(TokenizeCommand, ResumesOnOtherRanksAfterAKill) {
-  const Arguments command = command_ + Arguments{dir_.write("a.txt", random_words(2'000'000)),
-                                                 "--shard-mb=0.01", "--eval-fraction=0.1", "--out"};
+  dir_.write("in/a.txt", random_words(2'000'000));
+  const Arguments command =
+      command_ + Arguments{dir_ / "in", "--shard-mb=0.01", "--eval-fraction=0.1", "--out"};
   ASSERT_EQ(run_troupe(command + Arguments{dir_ / "whole", "--threads=3"}).code, 0);
-  Process first(troupe_command(command + Arguments{dir_ / "killed"}));
+  Process first(troupe_command(command + Arguments{dir_ / "in/killed"}));
   first.await_text("tokenizing");
   first.kill_all();
-  const Outcome second = run_troupe(command + Arguments{dir_ / "killed"}, 3);
+  const Outcome second = run_troupe(command + Arguments{dir_ / "in/killed"}, 3);
   EXPECT_EQ(count_of(second.out, "tokens for evaluation"), 1) << second;
-  EXPECT_TRUE(shards_in("killed") == shards_in("whole"));
+  EXPECT_TRUE(shards_in("in/killed") == shards_in("whole"));
 }
 
 class References : public testing::Test {

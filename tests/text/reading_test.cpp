@@ -73,8 +73,8 @@ TEST_F(Reading, ALineFromAPipeComesAsSoonAsItEnds) {
 TEST_F(Reading, DocumentsAreTheSameHoweverTheFileWasSaved) {
   const std::string first = R"({"id": {"text": 1}, "text": " the\n"})";
   const std::string second = R"({"text": "\u0068e"})";
-  for (const std::string& text : {first + "\n" + second + "\n", first + "\r" + second,
-                                  "\uFEFF\r\n" + first + "\r\n \r\n" + second + "\r\n\r\n"}) {
+  for (const char* form : {"{}\n{}\n", "{}\r{}", "\uFEFF\r\n{}\r\n \r\n{}\r\n\r\n"}) {
+    const std::string text = fmt::format(fmt::runtime(form), first, second);
     EXPECT_EQ(ids("a.jsonl", text), "258 10\n257\n");
     EXPECT_EQ(ids("A.JSON.GZ", gzip(text)), "258 10\n257\n");
   }
@@ -164,6 +164,10 @@ TEST_F(Reading, AFolderStandsForItsVisibleFilesInOrder) {
   EXPECT_THAT(find_files(fs_, {dir_ / "d"}),
               ElementsAre(dir_ / "d/B", dir_ / "d/a/z", dir_ / "d/b", dir_ / "d/link/y"));
   EXPECT_THAT(find_files(fs_, {dir_ / "[e-f]/"}), ElementsAre(dir_ / "e/y"));
+  EXPECT_THAT(find_files(fs_, {dir_ / "d"}, Split::kTrain, {dir_ / "d/../d/a/", dir_ / "e"}),
+              ElementsAre(dir_ / "d/B", dir_ / "d/b"));
+  EXPECT_THAT(refusal_of([&] { find_files(fs_, {dir_ / "e"}, Split::kTrain, {dir_ / "e"}); }),
+              HasSubstr("both read and written"));
   dir_.write("f/.hidden", "x");
   EXPECT_THAT(refusal_of([&] { find_files(fs_, {dir_ / "f"}); }), HasSubstr("has no files"));
 }
