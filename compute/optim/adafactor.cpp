@@ -11,9 +11,9 @@ constexpr const char* kVectorSlot = "v";
 
 /// The rows of each logical matrix, or of each logical vector.
 std::vector<Range> parts_of(const ParameterSpec& spec) {
-  std::vector<Range> parts;
-  for (const LogicalMatrix& part : spec.parts) parts.push_back(part.rows);
-  if (parts.empty()) parts.push_back({0, spec.rows()});
+  if (spec.parts.empty()) return {{0, spec.rows()}};
+  std::vector<Range> parts(spec.parts.size());
+  std::ranges::transform(spec.parts, parts.begin(), &LogicalMatrix::rows);
   return parts;
 }
 

@@ -15,7 +15,7 @@ TEST_P(OpTest, SinusoidsReachFarPositions) {
        {std::pair<int64_t, int64_t>{1, 2}, {7, 37}, {19, 24}, {131, 72}}) {
     const int64_t count = cols / 2;
     std::vector<std::int32_t> positions(rows);
-    for (int r = 0; r < rows; ++r) positions[r] = r % 2 == 0 ? r : 1'000'000 - r;
+    for (int r = 0; r < rows; ++r) positions[r] = r % 2 * 999'000 + r;
     for (const bool with_base : {false, true}) {
       const SinusoidArgs args{to_device(positions), random(1, count, kFp32),
                               with_base ? random(rows, cols) : Matrix{},
