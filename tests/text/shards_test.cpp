@@ -119,13 +119,13 @@ TEST_F(Shards, RanksShareOnePackedFile) {
   const std::string text = random_words(20'000);
   add("/a.gz", gzip(text), {text});
   std::mutex mutex;
-  std::map<std::thread::id, int> drafts;
+  std::map<std::thread::id, int> commits;
   fs_.before_each([&](const Operation& operation) {
     const std::scoped_lock lock(mutex);
-    if (operation.name == "create") ++drafts[std::this_thread::get_id()];
+    if (operation.name == "rename") ++commits[std::this_thread::get_id()];
   });
   on_ranks(3, [&](const Crew& crew) { write(fs_, "/out", crew); });
-  EXPECT_EQ(drafts.size(), 3);
+  EXPECT_EQ(commits.size(), 3);
   EXPECT_EQ(tokens_in(fs_, find_files(fs_, {"/out"})), expected_);
 }
 
