@@ -60,6 +60,11 @@ Number number_from(std::string_view option, const Text& text, Number otherwise, 
 
 training::GenerationRequest request_from(const GenerateArguments& given) {
   if (given.prompt && given.prompts) throw InputError("give either --prompt or --prompts");
+  for (const std::string& setting : given.settings) {
+    if (setting.find('=') != std::string::npos) continue;
+    throw InputError(fmt::format(
+        "{:?} is not section.key=value; a prompt goes after --prompt, in quotes", setting));
+  }
   training::GenerationRequest request{.model = given.model};
   if (given.chat || given.system) request.chat = {given.system};
 

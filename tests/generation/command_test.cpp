@@ -99,6 +99,7 @@ TEST_F(Generate, SamplesByItsSeed) {
 TEST_F(Generate, NamesWhatItRefuses) {
   for (const auto& [arguments, message] : std::vector<std::pair<Arguments, std::string>>{
            {{"--prompt", ""}, "the prompt is empty"},
+           {{"--prompt", "two", "words"}, "a prompt goes after --prompt, in quotes"},
            {{"--prompts=/dev/null"}, "holds no prompt"},
            {{"--prompt=a", "--prompts=b"}, "either --prompt or --prompts"},
            {{"--prompt=a", "--temperature=nan"}, "--temperature"},
