@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <span>
 #include <string_view>
@@ -71,7 +70,7 @@ std::size_t append(std::vector<std::byte>& packed, const Values& values) {
   const std::span bytes = std::as_bytes(std::span(values));
   const std::size_t offset = packed.size();
   packed.resize(offset + round_up(std::ssize(bytes), kFieldAlignment));
-  std::memcpy(packed.data() + offset, bytes.data(), bytes.size());
+  std::ranges::copy(bytes, packed.data() + offset);
   return offset;
 }
 
@@ -131,6 +130,25 @@ BatchUploader::Offsets BatchUploader::pack(const Sequences& sequences, RandomKey
               .segments = {.count = std::ssize(offsets) - 1, .longest = longest_segment(offsets)}}};
 }
 
+void BatchUploader::choose_scored(const Batch& batch) {
+  // Few different counts spare the back end a plan for each.
+  constexpr std::int64_t kMultiple = 32;
+  const std::int64_t weighted = batch.token_count() - std::ranges::count(batch.loss_weights, 0.0F);
+  const std::int64_t wanted = round_up(weighted + 1, kMultiple);
+  const std::int64_t count = 8 * wanted <= 7 * batch.token_count() ? wanted : 0;
+  scored_.rows.assign(count, 0);
+  scored_.targets.assign(count, 0);
+  scored_.loss_weights.assign(count, 0);
+  scored_.places.assign(count > 0 ? batch.token_count() : 0, static_cast<std::int32_t>(weighted));
+  for (std::int32_t row = 0, place = 0; row < std::ssize(scored_.places); ++row) {
+    if (batch.loss_weights[row] == 0) continue;
+    scored_.rows[place] = row;
+    scored_.targets[place] = batch.targets[row];
+    scored_.loss_weights[place] = batch.loss_weights[row];
+    scored_.places[row] = place++;
+  }
+}
+
 DeviceBatch BatchUploader::upload(const Batch& batch, RandomKey dropout_key) {
   check_form(batch, has_encoder_);
   const bool is_empty = batch.tokens.empty() || (has_encoder_ && batch.source.tokens.empty());
@@ -146,17 +164,30 @@ DeviceBatch BatchUploader::upload(const Batch& batch, RandomKey dropout_key) {
   const Offsets source = has_encoder_ ? pack(sent.source, dropout_key) : Offsets{};
   const std::size_t targets = append(packed_, sent.targets);
   const std::size_t weights = append(packed_, sent.loss_weights);
+  choose_scored(sent);
+  const std::size_t scored_rows = append(packed_, scored_.rows);
+  const std::size_t scored_targets = append(packed_, scored_.targets);
+  const std::size_t scored_weights = append(packed_, scored_.loss_weights);
+  const std::size_t scored_places = append(packed_, scored_.places);
 
   const Buffer memory = arena_.allocate(DType::kUint8, 1, std::ssize(packed_));
   backend_.upload(memory.data, packed_);
   const auto* bytes = memory.as<const std::byte>();
   const DeviceSequences sequences = own.in(bytes);
+  const auto integers = [&](std::size_t at) {
+    return reinterpret_cast<const std::int32_t*>(bytes + at);
+  };
+  const auto floats = [&](std::size_t at) { return reinterpret_cast<const float*>(bytes + at); };
   return {sequences,
-          reinterpret_cast<const std::int32_t*>(bytes + targets),
-          reinterpret_cast<const float*>(bytes + weights),
+          integers(targets),
+          floats(weights),
           has_encoder_ ? source.in(bytes) : DeviceSequences{},
           sequences.segments,
-          memory};
+          memory,
+          {.rows = {.ids = integers(scored_rows), .count = std::ssize(scored_.rows)},
+           .targets = integers(scored_targets),
+           .loss_weights = floats(scored_weights),
+           .places = {.ids = integers(scored_places), .count = std::ssize(scored_.places)}}};
 }
 
 }  // namespace troupe::compute

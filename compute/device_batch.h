@@ -16,6 +16,16 @@ struct DeviceSequences {
   const DropoutSeed* dropout_seed = nullptr;
 };
 
+/// The tokens that have a loss, such as a chat's answers, and after them a few of weight 0.
+struct ScoredTokens {
+  /// Their rows in the batch. None if there is too little to gain by leaving the others out.
+  Indices rows;
+  const std::int32_t* targets = nullptr;
+  const float* loss_weights = nullptr;
+  /// For each token of the batch, its place in `rows`; for the others, a place of weight 0.
+  Indices places;
+};
+
 /// A micro-batch in device memory.
 struct DeviceBatch : DeviceSequences {
   const std::int32_t* targets = nullptr;
@@ -26,6 +36,7 @@ struct DeviceBatch : DeviceSequences {
   /// search the beams of one source share a segment.
   Segments by_source;
   Buffer memory;
+  ScoredTokens scored;
 };
 
 /// Checks batches and sends each to the device in one copy.
@@ -44,6 +55,7 @@ class BatchUploader {
 
   template <class Sequences>
   Offsets pack(const Sequences& sequences, RandomKey dropout_key);
+  void choose_scored(const Batch& batch);
   const std::vector<std::int32_t>& sorted_by_id(const std::vector<std::int32_t>& ids);
 
   Backend& backend_;
@@ -52,6 +64,12 @@ class BatchUploader {
   std::int64_t context_;
   bool has_encoder_;
   Batch filled_;
+  struct {
+    std::vector<std::int32_t> rows;
+    std::vector<std::int32_t> targets;
+    std::vector<float> loss_weights;
+    std::vector<std::int32_t> places;
+  } scored_;
   std::vector<std::int32_t> order_;
   std::vector<std::int32_t> starts_;
   std::vector<std::byte> packed_;

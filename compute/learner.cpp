@@ -85,13 +85,14 @@ struct Learner::Parts : Network {
   void run(Work kind, const DeviceBatch& batch, const MicroBatchPlace& place,
            const Function& work) {
     if (tape.is_watched()) return work();
-    const std::array<std::int64_t, 10> work_key = {
+    const std::array<std::int64_t, 11> work_key = {
         id,
         reinterpret_cast<std::intptr_t>(batch.memory.data),
         kind,
         batch.tokens.count,
         batch.segments.count,
         batch.segments.longest,
+        batch.scored.rows.count,
         batch.source.tokens.count,
         batch.source.segments.longest,
         place.first ? 1 : 0,

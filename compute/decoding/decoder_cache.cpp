@@ -1,5 +1,7 @@
 #include "compute/decoding/decoder_cache.h"
 
+#include "compute/ops/ops.h"
+
 #include <algorithm>
 #include <ranges>
 #include <utility>
@@ -14,12 +16,6 @@ DeviceIntegers::DeviceIntegers(Backend& backend, Arena& arena, std::span<const s
   for (std::size_t i = 1; i < values.size(); ++i) {
     longest_step_ = std::max<std::int64_t>(longest_step_, values[i] - values[i - 1]);
   }
-}
-
-Buffer gather_rows(Backend& backend, Arena& arena, const Matrix& from, const Indices& rows) {
-  Buffer out = arena.allocate(from.dtype, rows.count, from.cols);
-  backend.embedding({.table = from, .indices = rows, .out = out});
-  return out;
 }
 
 Buffer& DecoderCache::Slots::next() {

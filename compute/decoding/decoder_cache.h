@@ -28,9 +28,6 @@ class DeviceIntegers {
   std::int64_t longest_step_ = 0;
 };
 
-/// A copy of the rows of a dense matrix that `rows` names, in that order.
-Buffer gather_rows(Backend& backend, Arena& arena, const Matrix& from, const Indices& rows);
-
 /// The keys, values and states of sequences that are decoded together.
 ///
 /// The sequences share one clock: a shorter prompt starts later, so that all end at the same time

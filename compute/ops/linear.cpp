@@ -35,7 +35,58 @@ std::int64_t classifier_chunk(const DeviceInfo& device, std::int64_t tokens, con
   return std::min(tokens, round_up(ceil_div(tokens, ceil_div(tokens, most)), kMultiple));
 }
 
+struct Classified {
+  /// A column.
+  Buffer losses;
+  /// Both only in training.
+  Buffer d_x;
+  GradientSum d_table;
+};
+
+Classified classify(Tape& tape, const Matrix& x, const Parameter& table,
+                    const std::int32_t* targets, const float* loss_weights,
+                    const ClassifierSpec& spec) {
+  Backend& backend = tape.backend();
+  const Matrix weights = tape.weights(table);
+  const bool training = tape.wants_gradients();
+  const std::int64_t chunk = classifier_chunk(backend.info(), x.rows, weights);
+  Classified result{tape.arena().allocate(DType::kFloat32, x.rows, 1),
+                    training ? tape.arena().allocate_like(x) : Buffer{}};
+  const Buffer logit_memory = tape.arena().allocate(weights.dtype, chunk, weights.rows);
+  for (std::int64_t first = 0; first < x.rows; first += chunk) {
+    const std::int64_t count = std::min(chunk, x.rows - first);
+    const Matrix rows = x.slice_rows(first, count);
+    const Matrix scores = logit_memory.slice_rows(0, count);
+    backend.matmul({.a = rows, .b = weights, .out = scores, .transpose_b = true});
+    backend.cross_entropy({scores, table.spec.rows(), targets + first, loss_weights + first,
+                           result.losses.as<float>() + first, training, spec.smoothing,
+                           spec.ranks != nullptr ? spec.ranks + first : nullptr});
+    if (!training) continue;
+    result.d_table = tape.gradient(table);
+    product_backward(tape, rows, table, scores, result.d_x.slice_rows(first, count),
+                     result.d_table);
+  }
+  return result;
+}
+
+/// In training, spares the products for the tokens that have no loss.
+Classified classify_scored(Tape& tape, const Matrix& x, const Parameter& table,
+                           const ScoredTokens& scored, const ClassifierSpec& spec) {
+  const auto gather = [&](const Matrix& from, const Indices& rows) {
+    return gather_rows(tape.backend(), tape.arena(), from, rows);
+  };
+  const Classified part =
+      classify(tape, gather(x, scored.rows), table, scored.targets, scored.loss_weights, spec);
+  return {gather(part.losses, scored.places), gather(part.d_x, scored.places), part.d_table};
+}
+
 }  // namespace
+
+Buffer gather_rows(Backend& backend, Arena& arena, const Matrix& from, const Indices& rows) {
+  Buffer out = arena.allocate(from.dtype, rows.count, from.cols);
+  backend.embedding({.table = from, .indices = rows, .out = out});
+  return out;
+}
 
 Tensor embedding(Tape& tape, const Lookup& first, const Lookup& second) {
   const Operand table = weights_of(tape, "table", first.table);
@@ -102,32 +153,19 @@ Buffer classifier_loss(Tape& tape, const Tensor& x, const Parameter& table,
   check_size("classifier_loss", "the input's width", x.values.cols, weights.cols);
   check_size("classifier_loss", "the number of tokens", tokens, batch.tokens.count);
 
-  Backend& backend = tape.backend();
   const bool training = tape.wants_gradients();
-  const std::int64_t chunk = classifier_chunk(backend.info(), tokens, weights);
-  Buffer losses = tape.arena().allocate(DType::kFloat32, 1, tokens);
-  const Buffer d_x = training ? tape.arena().allocate_like(x.values) : Buffer{};
-  const Buffer logit_memory = tape.arena().allocate(weights.dtype, chunk, weights.rows);
-  GradientSum d_table;
-  for (std::int64_t first = 0; first < tokens; first += chunk) {
-    const std::int64_t count = std::min(chunk, tokens - first);
-    const Matrix rows = x.values.slice_rows(first, count);
-    const Matrix scores = logit_memory.slice_rows(0, count);
-    backend.matmul({.a = rows, .b = weights, .out = scores, .transpose_b = true});
-    backend.cross_entropy({scores, table.spec.rows(), batch.targets + first,
-                           batch.loss_weights + first, losses.as<float>() + first, training,
-                           spec.smoothing, spec.ranks != nullptr ? spec.ranks + first : nullptr});
-    if (!training) continue;
-    d_table = tape.gradient(table);
-    product_backward(tape, rows, table, scores, d_x.slice_rows(first, count), d_table);
-  }
+  auto [losses, d_x, d_table] =
+      training && batch.scored.rows.count > 0
+          ? classify_scored(tape, x.values, table, batch.scored, spec)
+          : classify(tape, x.values, table, batch.targets, batch.loss_weights, spec);
   const OpName name{"classifier_loss", "classifier"};
-  tape.report(name, Pass::kForward, {{"x", x.values}, weights}, {{"losses", as_column(losses)}});
+  tape.report(name, Pass::kForward, {{"x", x.values}, weights}, {{"losses", losses}});
   if (training) {
     tape.report(name, Pass::kBackward, {{"x", x.values}, weights},
                 {{"d_x", d_x}, {"d_table", d_table.values, &table.spec}});
   }
   tape.add_gradient(x.gradient, d_x);
+  static_cast<Matrix&>(losses) = Matrix::dense(losses.data, DType::kFloat32, 1, tokens);
   return losses;
 }
 

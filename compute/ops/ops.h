@@ -20,6 +20,9 @@ struct Lookup {
 /// The sum of the rows looked up. The second lookup is optional, and is not scaled.
 Tensor embedding(Tape& tape, const Lookup& first, const Lookup& second = {});
 
+/// A copy of the rows of a dense matrix that `rows` names, in that order. It has no backward.
+Buffer gather_rows(Backend& backend, Arena& arena, const Matrix& from, const Indices& rows);
+
 /// x * weight^T + bias.
 Tensor linear(Tape& tape, const Tensor& x, const Linear& layer);
 
@@ -122,7 +125,7 @@ Tensor decode_by_lstm(Tape& tape, const Tensor& x, const Lstm& layer, const Segm
 Buffer logits(Tape& tape, const Matrix& x, const Parameter& table);
 
 struct ClassifierSpec {
-  /// Both as in CrossEntropyArgs.
+  /// Both as in CrossEntropyArgs. Ranks are for evaluation.
   float smoothing = 0;
   std::int32_t* ranks = nullptr;
 };

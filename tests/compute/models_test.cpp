@@ -1,6 +1,7 @@
 // Every model family but GPT-2, which learner_test.cpp trains, on any back end.
 #include <cmath>
 
+#include "compute/network.h"
 #include "tests/compute/golden.h"
 #include "tests/compute/op_fixture.h"
 
@@ -63,13 +64,25 @@ TEST_P(FamilyTest, HasPyTorchsLossAndGradients) {
 TEST_P(FamilyTest, PaddingChangesNothing) {
   for (const Family& family : families()) {
     SCOPED_TRACE(family.name);
-    Batch padded = family_batch(family.model, kAll, 3);
+    Batch padded = family_batch(family.model, kAll, 5);
     padded.segment_offsets.push_back(padded.segment_offsets.back());
     if (has_encoder(family.model.name)) {
       padded.source.segment_offsets.push_back(padded.source.segment_offsets.back());
     }
     expect_alike(step(family, options(family), {padded}), {family.loss, family.gradients}, 1e-4);
   }
+}
+
+TEST_P(FamilyTest, TheClassifierLeavesOutTokensWithoutALoss) {
+  const Family& family = families().front();
+  Learner learner(backend(), options(family));
+  const auto scored = [&](int padding) {
+    return learner.network().uploader.upload(family_batch(family.model, kAll, padding), {}).scored;
+  };
+  EXPECT_EQ(scored(0).rows.count, 0);
+  // As in the test above.
+  EXPECT_EQ(scored(5).rows.count, 32);
+  EXPECT_EQ(scored(5).places.count, 47);
 }
 
 TEST_P(FamilyTest, DropoutGivesOneGradientHoweverItIsComputed) {
