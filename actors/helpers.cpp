@@ -53,8 +53,9 @@ class Janitor final : public messages::JanitorActor::base {
         },
         [this](const messages::Commit& commit) {
           auto answer = make_response_promise<messages::CommitResult>();
-          const std::string problem = problem_with([&] { this->commit(commit); });
-          answer.deliver(messages::CommitResult{problem});
+          const std::string problem = problem_with(
+              [&] { this->commit(commit, [&] { answer.deliver(messages::CommitResult{}); }); });
+          if (answer.pending()) answer.deliver(messages::CommitResult{problem});
           if (problem.empty() && !commit.is_suspect) apply_retention();
           return answer;
         },
@@ -75,12 +76,14 @@ class Janitor final : public messages::JanitorActor::base {
   }
 
  private:
-  void commit(const messages::Commit& commit) {
+  void commit(const messages::Commit& commit, const std::function<void()>& committed) {
     // A resume never repeats these steps, so their lines must be durable first.
     write_metrics([](auto& file) { file.sync(); });
-    folder_.commit(commit.receipts, commit.metadata, settings_.checkpoint.delete_old_dirs);
-    if (!commit.pin) return;
-    checkpoint::pin(fs_, checkpoint::checkpoint_folder(dir(), commit.metadata.step), *commit.pin);
+    folder_.commit(commit.receipts, commit.metadata, settings_.checkpoint.delete_old_dirs, [&] {
+      const Path checkpoint = checkpoint::checkpoint_folder(dir(), commit.metadata.step);
+      if (commit.pin) checkpoint::pin(fs_, checkpoint, *commit.pin);
+      committed();
+    });
   }
 
   messages::Recorded record(const training::JournalEntry& entry) {

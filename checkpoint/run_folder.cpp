@@ -9,6 +9,7 @@
 
 #include "checkpoint/bundle/index.h"
 #include "checkpoint/bundle/merge.h"
+#include "checkpoint/bundle/thread_team.h"
 #include "checkpoint/catalog.h"
 #include "checkpoint/job_lock.h"
 #include "checkpoint/names.h"
@@ -19,6 +20,7 @@ namespace troupe::checkpoint {
 namespace {
 
 constexpr std::string_view kDraftPrefix = "draft-";
+constexpr std::string_view kMergedFolder = "merged";
 
 std::string name_of_step(std::int64_t step) { return checkpoint_folder("", step); }
 
@@ -124,7 +126,11 @@ struct RunFolder::Parts {
   void discard_up_to(std::int64_t last) const {
     for (const std::string& name : fs.list(lock.folder())) {
       const auto number = number_after(kSavePrefix, name);
-      if (number && *number <= last) remove_tree(fs, lock.folder() / name);
+      if (!number || *number > last) continue;
+      const Path save = lock.folder() / name;
+      const std::vector<std::string> workers = fs.list(save);
+      for_each_shard(workers.size(), [&](std::size_t at) { remove_tree(fs, save / workers[at]); });
+      remove_tree(fs, save);
     }
   }
 
@@ -145,11 +151,18 @@ struct RunFolder::Parts {
     const Path target = checkpoint_folder(run, metadata.step);
     // A paused job may save a step again, and an attempt that seemed to fail may have come through.
     if (!own_steps.contains(metadata.step) || !read_manifest_if_valid(fs, target)) {
-      std::vector<Path> shards;
-      for (const ShardReceipt& receipt : receipts) shards.push_back(await_shard(receipt));
-      const Path folder = save_folder(run, receipts.front().attempt);
+      std::vector<Path> shards(receipts.size());
+      for_each_shard(shards.size(),
+                     [&](std::size_t at) { shards[at] = await_shard(receipts[at]); });
+      // A folder beside the workers' becomes the checkpoint, unless theirs are to stay in it.
+      Path folder = save_folder(run, receipts.front().attempt);
+      if (delete_old_dirs) {
+        folder /= kMergedFolder;
+        retry(options.patience, [&] { fs.make_directory(folder); });
+      }
       merge_bundles(fs, shards, bundle_prefix(folder),
-                    {.delete_old_dirs = delete_old_dirs,
+                    {.keep_inputs = delete_old_dirs,
+                     .delete_old_dirs = false,
                      .make_folder = false,
                      .require_whole = true,
                      .patience = options.patience});
@@ -160,7 +173,6 @@ struct RunFolder::Parts {
     }
     fs.sync_directory(run);
     update_state_file();
-    try_to([&] { discard_up_to(receipts.front().attempt.number); });
   }
 
   /// Keeps in `steps` those that were removed.
@@ -234,7 +246,7 @@ void RunFolder::publish(const std::string& name, std::string_view contents, bool
 }
 
 void RunFolder::commit(std::span<const ShardReceipt> receipts, const Metadata& metadata,
-                       bool delete_old_dirs) {
+                       bool delete_old_dirs, const std::function<void()>& committed) {
   int rank = 0;
   const auto is_next = [&](const ShardReceipt& receipt) {
     return receipt.rank == rank++ &&
@@ -245,6 +257,8 @@ void RunFolder::commit(std::span<const ShardReceipt> receipts, const Metadata& m
                             metadata.step));
   }
   parts_->as_owner([&] { parts_->commit(receipts, metadata, delete_old_dirs); });
+  if (committed) committed();
+  discard(receipts.front().attempt);
 }
 
 void RunFolder::discard(const SaveAttempt& attempt) {

@@ -60,8 +60,10 @@ class RunFolder {
   /// Merges the shards of one attempt, given by rank, and durably commits them as `metadata.step`.
   /// After a crash at any point a restart sees this checkpoint whole, or not at all. A step that
   /// already has a checkpoint keeps it. If this throws, the attempt is spent: make another.
+  /// `committed` is called once the checkpoint is durable, before the workers' directories are
+  /// deleted, which for thousands of them takes longer than all the rest.
   void commit(std::span<const ShardReceipt> receipts, const Metadata& metadata,
-              bool delete_old_dirs = true);
+              bool delete_old_dirs = true, const std::function<void()>& committed = {});
 
   /// Frees the space of an attempt that failed or was abandoned, and of all before it. Never
   /// throws: what it cannot remove now goes later.

@@ -46,8 +46,16 @@ class StringSource final : public leveldb::RandomAccessFile {
   std::string_view contents_;
 };
 
-std::string encode_entry(const Entry& entry) {
-  proto::BundleEntry message;
+/// Clear() would free the shape, and an index of thousands of shards has that many more entries.
+void clear_for_reuse(proto::BundleEntry& message) {
+  proto::TensorShape* const shape = message.has_shape() ? message.release_shape() : nullptr;
+  message.Clear();
+  message.set_allocated_shape(shape);
+  message.mutable_shape()->Clear();
+}
+
+void fill_message(const Entry& entry, proto::BundleEntry& message) {
+  clear_for_reuse(message);
   message.set_dtype(static_cast<int>(entry.dtype));
   proto::TensorShape& shape = *message.mutable_shape();
   for (const std::int64_t size : entry.shape) shape.add_dim()->set_size(size);
@@ -63,7 +71,6 @@ std::string encode_entry(const Entry& entry) {
       if (extent.length != Extent::kWhole) axis.set_length(extent.length);
     }
   }
-  return message.SerializeAsString();
 }
 
 class IndexParser {
@@ -86,8 +93,8 @@ class IndexParser {
     if (!row->Valid() || !row->key().empty()) damaged("it has no header");
     parse_header(row->value().ToString());
     for (row->Next(); row->Valid(); row->Next()) {
-      const std::string key = row->key().ToString();
-      index_.entries.emplace(key, parse_entry(key, row->value().ToString()));
+      const std::string_view key(row->key().data(), row->key().size());
+      index_.entries.emplace_hint(index_.entries.end(), key, parse_entry(key, row->value()));
     }
     check(row->status());
     return std::move(index_);
@@ -115,18 +122,23 @@ class IndexParser {
     index_.producer = header.version().producer();
   }
 
-  [[nodiscard]] Entry parse_entry(const std::string& key, const std::string& value) const {
-    proto::BundleEntry message;
-    if (!message.ParseFromString(value)) damaged(fmt::format("the entry '{}' is invalid", key));
+  [[nodiscard]] Entry parse_entry(std::string_view key, const leveldb::Slice& value) {
+    proto::BundleEntry& message = message_;
+    clear_for_reuse(message);
+    if (!message.MergeFromString({value.data(), value.size()})) {
+      damaged(fmt::format("the entry '{}' is invalid", key));
+    }
     const auto dtype = dtype_from_number(message.dtype());
     if (!dtype) {
       throw InputError(fmt::format("'{}' in {} has the unknown type number {}", key, file_.string(),
                                    message.dtype()));
     }
     Entry entry{*dtype, {}, message.shard_id(), message.offset(), message.size(), message.crc32c()};
+    entry.shape.reserve(message.shape().dim_size());
     for (const auto& dim : message.shape().dim()) entry.shape.push_back(dim.size());
     for (const auto& stored : message.slices()) {
       Slice& slice = entry.slices.emplace_back();
+      slice.reserve(stored.extent_size());
       for (const auto& axis : stored.extent()) {
         slice.push_back(axis.has_length() ? Extent{axis.start(), axis.length()} : Extent{});
       }
@@ -151,6 +163,7 @@ class IndexParser {
 
   Path file_;
   BundleIndex index_;
+  proto::BundleEntry message_;
 };
 
 }  // namespace
@@ -166,7 +179,35 @@ bool is_bundle_file(const std::string& name) {
   return name.ends_with(".index") || ::fnmatch(kDataFile, name.c_str(), 0) == 0;
 }
 
+EncodedEntries::EncodedEntries(const BundleIndex& index) {
+  proto::BundleEntry message;
+  std::string value;
+  for (const auto& [key, entry] : index.entries) {
+    fill_message(entry, message);
+    message.SerializeToString(&value);
+    for (const std::string_view part : {std::string_view(key), std::string_view(value)}) {
+      bytes_.insert(bytes_.end(), part.begin(), part.end());
+      sizes_.push_back(part.size());
+    }
+  }
+  bytes_.shrink_to_fit();
+}
+
+std::vector<IndexRow> EncodedEntries::rows() const {
+  std::vector<IndexRow> rows;
+  const char* next = bytes_.data();
+  for (std::size_t at = 0; at < sizes_.size(); at += 2) {
+    rows.push_back({{next, sizes_[at]}, {next + sizes_[at], sizes_[at + 1]}});
+    next += sizes_[at] + sizes_[at + 1];
+  }
+  return rows;
+}
+
 std::string encode_index(const BundleIndex& index) {
+  return encode_index(index, EncodedEntries(index).rows());
+}
+
+std::string encode_index(const BundleIndex& index, std::span<const IndexRow> rows) {
   proto::BundleHeader header;
   header.set_num_shards(index.shard_count);
   header.mutable_version()->set_producer(index.producer);
@@ -177,7 +218,9 @@ std::string encode_index(const BundleIndex& index) {
   StringSink sink;
   leveldb::TableBuilder table(options, &sink);
   table.Add("", header.SerializeAsString());
-  for (const auto& [key, entry] : index.entries) table.Add(key, encode_entry(entry));
+  for (const auto& [key, value] : rows) {
+    table.Add({key.data(), key.size()}, {value.data(), value.size()});
+  }
   table.Finish();
   return std::move(sink.contents);
 }

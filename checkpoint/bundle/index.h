@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,6 +42,29 @@ bool is_bundle_file(const std::string& name);
 
 /// The bytes that TensorFlow would write.
 std::string encode_index(const BundleIndex& index);
+
+struct IndexRow {
+  std::string_view key;
+  std::string_view value;
+};
+
+/// An index's entries as it stores them: small, and in one piece.
+class EncodedEntries {
+ public:
+  EncodedEntries() = default;
+  explicit EncodedEntries(const BundleIndex& index);
+
+  /// By key. They stay valid if this is moved.
+  [[nodiscard]] std::vector<IndexRow> rows() const;
+
+ private:
+  std::vector<char> bytes_;
+  /// Of each key and each value in turn.
+  std::vector<std::size_t> sizes_;
+};
+
+/// With `rows`, whose keys must rise, in place of the entries of `index`.
+std::string encode_index(const BundleIndex& index, std::span<const IndexRow> rows);
 
 /// Atomically and durably publishes an encoded index, after making its data files' names durable.
 void write_index(FileSystem& fs, const Path& prefix, std::string_view encoded, Patience patience);

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "checkpoint/bundle/index.h"
+#include "checkpoint/bundle/thread_team.h"
 #include "core/error.h"
 
 namespace troupe::checkpoint {
@@ -13,8 +15,13 @@ namespace {
 
 struct Input {
   Path prefix;
+  Path identity;
+  /// Its entries move on: those with slices into the plan, and the others into `stored`.
   BundleIndex index;
   bool is_destination = false;
+  EncodedEntries stored;
+  /// The tensors of which no earlier input has slices.
+  std::vector<std::string> first_to_slice;
 };
 
 /// One spelling for all the ways to name a prefix.
@@ -37,48 +44,32 @@ void check_data_files(FileSystem& fs, const Input& input) {
   }
 }
 
-std::vector<Input> read_inputs(FileSystem& fs, std::span<const Path> prefixes,
-                               const Path& destination, bool allow_missing) {
-  std::vector<Input> inputs;
-  std::set<Path> seen;
-  for (const Path& prefix : prefixes) {
-    if (!exists(fs, index_file(prefix))) {
-      if (allow_missing) continue;
-      throw InputError(fmt::format("cannot merge: {} is missing", index_file(prefix).string()));
-    }
-    const Path identity = identity_of(prefix);
-    if (!seen.insert(identity).second) {
-      throw InputError(fmt::format("cannot merge: {} is given twice", prefix.string()));
-    }
-    inputs.push_back({prefix, read_index(fs, prefix), identity == identity_of(destination)});
-    check_data_files(fs, inputs.back());
-    if (inputs.back().index.producer != inputs.front().index.producer) {
-      throw InputError(fmt::format("cannot merge: {} and {} have different format versions",
-                                   inputs.front().prefix.string(), prefix.string()));
-    }
+std::optional<Input> read_input(FileSystem& fs, const Path& prefix, bool allow_missing) {
+  if (!exists(fs, index_file(prefix))) {
+    if (allow_missing) return std::nullopt;
+    throw InputError(fmt::format("cannot merge: {} is missing", index_file(prefix).string()));
   }
-  if (inputs.empty()) throw InputError("cannot merge: none of the inputs exists");
-  return inputs;
+  Input input{prefix, identity_of(prefix), read_index(fs, prefix)};
+  check_data_files(fs, input);
+  return input;
 }
 
-void join_entry(BundleIndex& merged, const std::string& key, const Entry& entry,
-                const Path& source) {
-  const auto [found, is_new] = merged.entries.try_emplace(key, entry);
-  if (is_new) return;
-  Entry& known = found->second;
-  if (known.slices.empty() || entry.slices.empty()) {
-    // A slice's key holds its tensor's name between two zero bytes.
-    const std::string name = key.starts_with('\0') ? key.substr(1, key.find('\0', 1) - 1) : key;
-    throw InputError(
-        fmt::format("cannot merge: '{}' is in {} and in an earlier input", name, source.string()));
-  }
+[[noreturn]] void refuse_repeat(std::string_view key, const Path& source) {
+  // A slice's key holds its tensor's name between two zero bytes.
+  const auto name = key.starts_with('\0') ? key.substr(1, key.find('\0', 1) - 1) : key;
+  throw InputError(
+      fmt::format("cannot merge: '{}' is in {} and in an earlier input", name, source.string()));
+}
+
+/// Adds the slices of a tensor of which an earlier input has some too.
+void join_slices(Entry& known, const std::string& key, Entry& entry, const Path& source) {
   if (known.dtype != entry.dtype || known.shape != entry.shape) {
     throw InputError(fmt::format("cannot merge: '{}' is {} {} in {}, but {} {} in an earlier input",
                                  key, name_of(entry.dtype), troupe::to_string(entry.shape),
                                  source.string(), name_of(known.dtype),
                                  troupe::to_string(known.shape)));
   }
-  known.slices.insert(known.slices.end(), entry.slices.begin(), entry.slices.end());
+  std::ranges::move(entry.slices, std::back_inserter(known.slices));
 }
 
 /// A data file of the merged bundle, before it has its new name.
@@ -88,39 +79,108 @@ struct Source {
 };
 
 struct Plan {
+  std::vector<Input> inputs;
+  /// With only the entries that list slices, which are few however many shards there are.
   BundleIndex index;
   std::vector<Source> sources;
 };
 
+void add_sources(Plan& plan, const Input& input) {
+  for (int shard = 0; shard < input.index.shard_count; ++shard) {
+    plan.sources.push_back(
+        {data_file(input.prefix, shard, input.index.shard_count), input.is_destination});
+  }
+}
+
 // An input keeps all its data files, in order, or none if it has no tensors. So a destination that
 // is also an input either keeps every name, or gets only names that its old index does not use.
-Plan plan_merge(const std::vector<Input>& inputs) {
-  const bool all_empty =
-      std::ranges::all_of(inputs, [](const Input& input) { return input.index.entries.empty(); });
-  Plan plan{{.producer = inputs.front().index.producer}};
-  for (const Input& input : inputs) {
-    if (input.index.entries.empty() && !(all_empty && plan.sources.empty())) continue;
-    for (auto [key, entry] : input.index.entries) {
-      entry.shard += static_cast<int>(plan.sources.size());
-      join_entry(plan.index, key, entry, input.prefix);
-    }
-    for (int shard = 0; shard < input.index.shard_count; ++shard) {
-      plan.sources.push_back(
-          {data_file(input.prefix, shard, input.index.shard_count), input.is_destination});
-    }
+void add_input(Plan& plan, Input given) {
+  Input& input = plan.inputs.emplace_back(std::move(given));
+  if (input.index.producer != plan.inputs.front().index.producer) {
+    throw InputError(fmt::format("cannot merge: {} and {} have different format versions",
+                                 plan.inputs.front().prefix.string(), input.prefix.string()));
   }
+  auto& entries = input.index.entries;
+  if (entries.empty()) return;
+  for (auto place = entries.begin(); place != entries.end();) {
+    auto& [key, entry] = *place;
+    entry.shard += static_cast<int>(plan.sources.size());
+    if (entry.slices.empty()) {
+      ++place;
+      continue;
+    }
+    const auto [known, is_new] = plan.index.entries.try_emplace(key);
+    if (is_new) {
+      known->second = std::move(entry);
+      input.first_to_slice.push_back(key);
+    } else {
+      join_slices(known->second, key, entry, input.prefix);
+    }
+    place = entries.erase(place);
+  }
+  add_sources(plan, input);
+}
+
+Plan plan_merge(FileSystem& fs, std::span<const Path> prefixes, const Path& destination,
+                bool allow_missing) {
+  // Bounds the indexes that are held beside the merged one.
+  constexpr std::size_t kAtOnce = 64;
+  const Path target = identity_of(destination);
+  Plan plan;
+  std::set<Path> seen;
+  for (std::size_t first = 0; first < prefixes.size(); first += kAtOnce) {
+    std::vector<std::optional<Input>> batch(std::min(kAtOnce, prefixes.size() - first));
+    for_each_shard(batch.size(), [&](std::size_t at) {
+      batch[at] = read_input(fs, prefixes[first + at], allow_missing);
+    });
+    const std::size_t known = plan.inputs.size();
+    for (std::optional<Input>& input : batch) {
+      if (!input) continue;
+      if (!seen.insert(input->identity).second) {
+        throw InputError(fmt::format("cannot merge: {} is given twice", input->prefix.string()));
+      }
+      input->is_destination = input->identity == target;
+      add_input(plan, std::move(*input));
+    }
+    for_each_shard(plan.inputs.size() - known, [&](std::size_t at) {
+      Input& input = plan.inputs[known + at];
+      input.stored = EncodedEntries(input.index);
+      input.index.entries.clear();
+    });
+  }
+  if (plan.inputs.empty()) throw InputError("cannot merge: none of the inputs exists");
+  if (plan.sources.empty()) add_sources(plan, plan.inputs.front());
+  plan.index.producer = plan.inputs.front().index.producer;
   plan.index.shard_count = static_cast<int>(plan.sources.size());
   return plan;
 }
 
+std::string merged_index(const Plan& plan) {
+  const EncodedEntries sliced(plan.index);
+  std::vector<IndexRow> rows = sliced.rows();
+  for (const Input& input : plan.inputs) {
+    std::ranges::copy(input.stored.rows(), std::back_inserter(rows));
+  }
+  std::ranges::stable_sort(rows, {}, &IndexRow::key);
+  const auto repeat = std::ranges::adjacent_find(rows, {}, &IndexRow::key);
+  if (repeat == rows.end()) return encode_index(plan.index, rows);
+
+  const auto has_it = [&](const Input& input) {
+    return std::ranges::count(input.stored.rows(), repeat->key, &IndexRow::key) > 0 ||
+           std::ranges::count(input.first_to_slice, repeat->key) > 0;
+  };
+  refuse_repeat(repeat->key,
+                std::find_if(plan.inputs.rbegin(), plan.inputs.rend(), has_it)->prefix);
+}
+
 void check_whole(const BundleIndex& index) {
   for (const auto& [name, entry] : index.entries) {
+    const Slice whole = whole_slice(entry.shape);
     std::vector<Run> runs;
     for (const Slice& slice : entry.slices) {
-      std::ranges::copy(shared_runs(slice, whole_slice(entry.shape), entry.shape),
-                        std::back_inserter(runs));
+      std::ranges::copy(shared_runs(slice, whole, entry.shape), std::back_inserter(runs));
     }
-    if (!entry.slices.empty() && !tiles(std::move(runs), element_count(entry.shape))) {
+    if (!tiles(std::move(runs), element_count(entry.shape))) {
       throw InputError(
           fmt::format("cannot merge: the slices of '{}' overlap or leave a gap", name));
     }
@@ -148,12 +208,12 @@ bool shares_names(const Input& input, const Plan& plan) {
   return input.is_destination && input.index.shard_count == plan.index.shard_count;
 }
 
-void publish(FileSystem& fs, const Plan& plan, const Path& destination, bool names_are_shared,
-             Patience patience) {
-  for (int shard = 0; shard < plan.index.shard_count; ++shard) {
-    const Source& source = plan.sources[static_cast<std::size_t>(shard)];
-    if (source.of_destination && names_are_shared) continue;
-    const Path target = data_file(destination, shard, plan.index.shard_count);
+void link_data_files(FileSystem& fs, const Plan& plan, const Path& destination,
+                     bool names_are_shared, Patience patience) {
+  for_each_shard(plan.sources.size(), [&](std::size_t shard) {
+    const Source& source = plan.sources[shard];
+    if (source.of_destination && names_are_shared) return;
+    const Path target = data_file(destination, static_cast<int>(shard), plan.index.shard_count);
     // Through a draft, as the name may be left from an interrupted merge or an empty input.
     const Path draft = target.string() + ".tmp";
     retry(patience, [&] {
@@ -162,8 +222,7 @@ void publish(FileSystem& fs, const Plan& plan, const Path& destination, bool nam
       fs.rename(draft, target);
       fs.remove(draft);  // Renaming does nothing if both names are links to one file.
     });
-  }
-  write_index(fs, destination, encode_index(plan.index), patience);
+  });
 }
 
 void remove_input(FileSystem& fs, const Input& input) {
@@ -189,11 +248,12 @@ void merge_bundles(FileSystem& fs, std::span<const Path> inputs, const Path& des
     throw InputError(fmt::format("cannot merge into '{0}': give a prefix, such as {0}ckpt",
                                  destination.string()));
   }
-  const std::vector<Input> found = read_inputs(fs, inputs, destination, options.allow_missing);
-  const Plan plan = plan_merge(found);
+  const Plan plan = plan_merge(fs, inputs, destination, options.allow_missing);
+  const std::vector<Input>& found = plan.inputs;
+  const std::string index = merged_index(plan);
   // The same index is there if an earlier try at this merge stopped just after publishing it.
   if (std::ranges::none_of(found, &Input::is_destination) && exists(fs, index_file(destination)) &&
-      read_file(fs, index_file(destination)) != encode_index(plan.index)) {
+      read_file(fs, index_file(destination)) != index) {
     throw InputError(fmt::format("cannot merge: {} already exists and would be lost",
                                  index_file(destination).string()));
   }
@@ -203,7 +263,9 @@ void merge_bundles(FileSystem& fs, std::span<const Path> inputs, const Path& des
   if (options.make_folder) make_directories(fs, parent_of(destination));
   const bool names_are_shared =
       std::ranges::any_of(found, [&](const Input& input) { return shares_names(input, plan); });
-  publish(fs, plan, destination, names_are_shared, options.patience);
+  link_data_files(fs, plan, destination, names_are_shared, options.patience);
+  write_index(fs, destination, index, options.patience);
+  if (options.keep_inputs) return;
 
   retry(options.patience, [&] {
     for (const Input& input : found) {

@@ -8,6 +8,8 @@
 namespace troupe::checkpoint {
 
 struct MergeOptions {
+  /// Leaves the inputs as they are, for the caller to remove when it has time.
+  bool keep_inputs = false;
   /// Removes each input's directory if the merge leaves it empty.
   bool delete_old_dirs = true;
   /// Skips inputs that have no index. One at least must have.

@@ -54,4 +54,13 @@ void ThreadTeam::on_caller(const std::function<void()>& errand) {
   done.get();
 }
 
+void for_each_shard(std::size_t count, const std::function<void(std::size_t)>& work) {
+  constexpr std::size_t kThreads = 16;
+  if (count < 2 * kThreads) {
+    for (std::size_t shard = 0; shard < count; ++shard) work(shard);
+  } else {
+    ThreadTeam().run(count, kThreads, [&](std::size_t shard, std::size_t) { work(shard); });
+  }
+}
+
 }  // namespace troupe::checkpoint

@@ -27,4 +27,8 @@ class ThreadTeam {
   std::deque<std::packaged_task<void()>> errands_;
 };
 
+/// Calls `work` for each of `count` shards. Many get threads, so that their waits for the file
+/// system overlap; a few are taken in order on this one. Throws like `ThreadTeam::run`.
+void for_each_shard(std::size_t count, const std::function<void(std::size_t)>& work);
+
 }  // namespace troupe::checkpoint

@@ -62,7 +62,7 @@ class State : public testing::Test {
 };
 
 TEST_F(State, IsTheSameOnAnyOtherNumberOfRanks) {
-  for (const int writers : {1, 2, 3, 4, 13}) {
+  for (const int writers : {1, 2, 3, 4, 13, 70}) {
     job_.folder.commit(job_.write_shards(writers, writers), sample_metadata(writers));
     for (int readers = 1; readers <= 5; ++readers) {
       for (int rank = 0; rank < readers; ++rank) {
