@@ -20,7 +20,7 @@ class Hosts : public testing::Test {
  protected:
   void SetUp() override {
     const Outcome trial = Process({"unshare", "--net", "--pid", "--fork", "--mount-proc", "ip",
-                                   "link", "add", "a", "type", "veth", "peer", "name", "b"})
+                                   "link", "add", "one", "type", "veth", "peer", "name", "two"})
                               .wait();
     if (trial.code != 0) GTEST_SKIP() << "network namespaces need root and iproute2: " << trial.err;
   }
