@@ -17,6 +17,7 @@ troupe_library(data
     problems/text_to_text.cpp
     selection.cpp
     staged_file.cpp
+    tabbed_pairs.cpp
     token_file.cpp
     token_stream.cpp
     windows.cpp

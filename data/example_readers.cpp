@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/shape.h"
+#include "data/tabbed_pairs.h"
 #include "data/text/file_format.h"
 #include "data/text/json.h"
 #include "data/text/line_reader.h"
@@ -138,13 +139,9 @@ void read_pairs(FileSystem& fs, const Path& file, const FeatureEncoders& encoder
     pair.targets.push_back(kEndOfSequence);
     return pair;
   };
-  const auto from_tabs = [&](std::string_view line) {
-    if (const auto tabs = std::ranges::count(line, '\t'); tabs != 1) {
-      throw InputError(
-          fmt::format("expected a source, one tab and a target, but it has {} tabs", tabs));
-    }
-    const std::size_t tab = line.find('\t');
-    return encode(line.substr(0, tab), line.substr(tab + 1));
+  const auto from_tabs = [&](const TabbedPairs& pairs) {
+    return
+        [&encode, pairs](std::string_view line) { return std::apply(encode, pairs.split(line)); };
   };
   const auto from_json = [&](std::string_view text) {
     const Json line = Json::parse(text);
@@ -154,7 +151,7 @@ void read_pairs(FileSystem& fs, const Path& file, const FeatureEncoders& encoder
     case Content::kRecords:
       return read_records(fs, file, sink);
     case Content::kTabbedPairs:
-      return read_lines(fs, file, threads, from_tabs, sink);
+      return read_lines(fs, file, threads, from_tabs({fs, file}), sink);
     case Content::kCompletions:
       return read_lines(fs, file, threads, from_json, sink);
     default:

@@ -93,6 +93,18 @@ TEST_F(Examples, AreTheSameHoweverTheFileWasSaved) {
   }
 }
 
+TEST_F(Examples, PairsLoseOnlyTheQuotesThatASpreadsheetAdded) {
+  const auto sources = [&](const std::string& lines) {
+    const Dataset dataset = open(
+        {.train = {dir_.write("a.tsv", lines)}, .eval = {dir_ / "a.tsv"}, .has_encoder = true});
+    return text_encoder({})->decode(whole(*dataset.eval()).source.tokens);
+  };
+  EXPECT_EQ(sources("\"a\"\t\"x\"\n\"b\"\t\"y\"\n"), "ab");
+  EXPECT_EQ(sources("\"a\"\t\"x\"\nb\ty\t\n"), R"("a"b)");
+  EXPECT_EQ(sources("\"a \"\"b\"\"\"\tx\n"), R"(a "b")");
+  EXPECT_EQ(sources("\"a\" or \"b\"\tx\n"), R"("a" or "b")");
+}
+
 TEST_F(Examples, ABrokenLineIsRefusedWithItsPlaceAndLeavesNothing) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"prompt": "a", "completion": )", ""},

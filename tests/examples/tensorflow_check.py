@@ -7,17 +7,18 @@ import tensorflow as tf
 
 
 def main(folder: str, out: str) -> None:
-    features = {name: tf.io.VarLenFeature(tf.int64) for name in ("inputs", "targets")}
-    records = tf.data.TFRecordDataset(sorted(glob.glob(f"{folder}/*-train*")))
-    count = 0
+    dataset = tf.data.TFRecordDataset(sorted(glob.glob(f"{folder}/*-train*")))
+    records = dataset.batch(1_000_000).get_single_element().numpy()
     with tf.io.TFRecordWriter(out, "GZIP") as writer:
         for record in records:
-            example = tf.io.parse_single_example(record, features)
-            inputs, targets = (example[name].values.numpy().tolist() for name in features)
+            example = tf.train.Example.FromString(record)
+            inputs, targets = (
+                list(example.features.feature[name].int64_list.value)
+                for name in ("inputs", "targets")
+            )
             assert targets == [*inputs[-2::-1], 1], (inputs, targets)
-            writer.write(tf.train.Example.FromString(record.numpy()).SerializeToString())
-            count += 1
-    print(count)
+            writer.write(example.SerializeToString())
+    print(len(records))
 
 
 if __name__ == "__main__":
