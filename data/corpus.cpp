@@ -51,6 +51,7 @@ class Opener {
         throw InputError("data.raw reads bytes, and so takes no tokenizer");
       }
     });
+    if (source.empty()) check_bytes_will_do();
     if (options_.has_encoder) encoders_ = feature_encoders(options_.problem, corpus_.tokenizer);
   }
 
@@ -109,6 +110,25 @@ class Opener {
   }
 
  private:
+  void check_bytes_will_do() const {
+    // No published vocabulary of words is this small.
+    constexpr std::int64_t kLargestWithoutTokenizer = 4096;
+    if (!options_.pretrained || options_.raw || options_.vocab <= kLargestWithoutTokenizer) return;
+    for (const auto& [setting, selections] : lists()) {
+      for (const Selection& selection : *selections) {
+        if (selection.holds_only_records ||
+            (!selection.holds_examples &&
+             format_of(fs_, selection.files.front()) == FileFormat::kTokenShard)) {
+          continue;
+        }
+        throw InputError(
+            fmt::format("{}: the model has {} tokens but its folder has no tokenizer; download its "
+                        "tokenizer.json, or give data.tokenizer=PATH (or bytes)",
+                        setting, options_.vocab));
+      }
+    }
+  }
+
   static std::vector<std::string> names_of(const std::vector<Path>& files) {
     std::vector<std::string> names;
     names.reserve(files.size());

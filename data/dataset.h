@@ -42,6 +42,8 @@ struct DatasetOptions {
   /// The model's name, for messages.
   std::string model;
   bool has_encoder = false;
+  /// Its ids have their meaning already, so bytes cannot stand in for a tokenizer that is missing.
+  bool pretrained = false;
   /// The longest example that is evaluated; 0 is `seq_len`.
   std::int64_t context = 0;
   /// Makes batches of examples by token count; 0 is off.

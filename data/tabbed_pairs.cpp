@@ -17,7 +17,10 @@ std::optional<std::string> unquoted(std::string_view field) {
   field = field.substr(1, field.size() - 2);
   std::string text;
   for (std::size_t i = 0; i < field.size(); ++i) {
-    if (field[i] == '"' && (++i == field.size() || field[i] != '"')) return std::nullopt;
+    if (field[i] == '"') {
+      if (!field.substr(i).starts_with(R"("")")) return std::nullopt;
+      ++i;
+    }
     text += field[i];
   }
   return text;

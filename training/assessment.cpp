@@ -89,6 +89,7 @@ Assessment assess(FileSystem& fs, compute::Communicator& communicator, const std
       given.contains("data.eval_split")) {
     expected.eval.clear();
   }
+  if (!saved.metadata && !given.contains("data.tokenizer")) saved.settings.data.tokenizer.clear();
   const Path tokenizer = given.contains("data.tokenizer") ? Path() : saved.tokenizer;
   const auto held_out =
       open_held_out(fs, communicator, saved.settings, saved.folder, tokenizer, expected);

@@ -64,6 +64,7 @@ std::unique_ptr<data::BatchSource> open_held_out(FileSystem& fs,
                                                  const data::Fingerprint& expected) {
   data::DatasetOptions options = dataset_options(settings);
   if (!tokenizer.empty()) options.tokenizer = tokenizer;
+  options.pretrained = options.tokenizer.empty();
   // The run may have moved since it wrote its settings.
   if (settings.data.dir.empty()) options.dir = folder / ".." / kDataFolder;
   options.crew = crew_of(communicator, settings.run.threads);

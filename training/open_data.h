@@ -12,9 +12,10 @@ namespace troupe::training {
 data::Crew crew_of(compute::Communicator& communicator, std::int64_t threads);
 
 /// What `settings` hold out, for the saved model in `folder` whose tokenizer is in `tokenizer`
-/// (empty if it has none). `expected` is as for data::open_held_out. It reuses the tokens that the
-/// model's run keeps of its own held-out data, and makes any others in a temporary folder.
-/// Logs the examples that it leaves out. Throws JobError, also if nothing is held out.
+/// (empty if it has none, and `data.tokenizer` too for a published model that lacks one).
+/// `expected` is as for data::open_held_out. It reuses the tokens that the model's run keeps of its
+/// own held-out data, and makes any others in a temporary folder. Logs the examples that it leaves
+/// out. Throws JobError, also if nothing is held out.
 std::unique_ptr<data::BatchSource> open_held_out(FileSystem& fs,
                                                  compute::Communicator& communicator,
                                                  const Settings& settings, const Path& folder,

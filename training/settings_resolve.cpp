@@ -145,6 +145,7 @@ Draft begin_draft(const Draft& given, const Origin& origin) {
 /// With 0 or nothing for what the data is to decide.
 data::DatasetOptions options_to_open(const Draft& draft, const Draft& given, const Origin& origin) {
   data::DatasetOptions options = dataset_options(draft.settings);
+  options.pretrained = origin.pretrained;
   if (!draft.decided.contains("model.vocab")) options.vocab = 0;
   if (!draft.decided.contains("data.tokenizer")) options.tokenizer.clear();
   const bool is_the_models = !given.decided.contains("data.tokenizer") ||

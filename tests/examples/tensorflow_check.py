@@ -1,13 +1,13 @@
 """Reads a folder of reversal records with TensorFlow, and writes one packed file of its own."""
 
-import glob
 import sys
+from pathlib import Path
 
 import tensorflow as tf
 
 
 def main(folder: str, out: str) -> None:
-    dataset = tf.data.TFRecordDataset(sorted(glob.glob(f"{folder}/*-train*")))
+    dataset = tf.data.TFRecordDataset(sorted(map(str, Path(folder).glob("*-train*"))))
     records = dataset.batch(1_000_000).get_single_element().numpy()
     with tf.io.TFRecordWriter(out, "GZIP") as writer:
         for record in records:

@@ -293,6 +293,10 @@ TEST_F(SettingsTest, FineTuningFitsItsDefaultsToTheModelAndTheData) {
   EXPECT_EQ(on_examples.train.batch_size, 6);
   EXPECT_EQ(on_examples.train.steps, 300);
   EXPECT_EQ(resolved({"optimizer.name=adafactor"}, origin).optimizer.lr, 1e-3);
+
+  origin.settings.model.vocab = 49152;
+  EXPECT_THAT(refusal({}, origin), HasSubstr("its folder has no tokenizer"));
+  EXPECT_EQ(refusal({"data.tokenizer=bytes"}, origin), "accepted");
 }
 
 TEST_F(SettingsTest, ARunFromBeforeExamplesGoesOnReadingThemAsBytes) {
