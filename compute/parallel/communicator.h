@@ -25,7 +25,7 @@ struct TransferCounts {
 };
 
 /// Moves host memory between the ranks of a job. One thread at a time may use it, except that
-/// in a job on several hosts a second one may call `receive` and `unfinished(false)` at any time.
+/// in a job on several hosts a second one may start transfers and call `unfinished(false)`.
 class Communicator {
  public:
   virtual ~Communicator() = default;

@@ -22,10 +22,17 @@ namespace {
 
 bool spans_hosts(const RankPlace& place) { return place.local_size < place.size; }
 
-// Within a host, the pieces in flight fit the cache. Between hosts they must keep the link busy.
 TransferQueue::Limits limits_for(const RankPlace& place) {
-  if (spans_hosts(place)) return {.piece_bytes = std::size_t{2} << 20U, .open_receives = 16};
-  return {.piece_bytes = std::size_t{256} << 10U, .open_receives = 2};
+  // Within a host the receiver copies, so all is on offer, and the pieces in flight fit the cache.
+  if (!spans_hosts(place)) {
+    return {.piece_bytes = std::size_t{256} << 10U,
+            .open_receives = 2,
+            .open_sends = std::numeric_limits<std::size_t>::max()};
+  }
+  // MPI's handshakes queue behind the data on a link, so a long queue stalls the other direction.
+  return {.piece_bytes = std::size_t{2} << 20U,
+          .open_receives = 16,
+          .open_sends = std::max<std::size_t>(4, place.size - 1)};
 }
 
 /// Which operands held a number whose square is not finite.

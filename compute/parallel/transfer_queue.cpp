@@ -7,8 +7,16 @@ namespace troupe::compute {
 
 void TransferQueue::send(std::span<const std::byte> piece, int to) {
   if (piece.empty()) return;
-  communicator_.send(piece, to);
+  sends_.push_back({piece, to});
   ++asked_.sends;
+  start_sends();
+}
+
+void TransferQueue::start_sends() {
+  while (!sends_.empty() && asked_.sends - finished_.sends - sends_.size() < limits_.open_sends) {
+    communicator_.send(sends_.front().piece, sends_.front().to);
+    sends_.pop_front();
+  }
 }
 
 void TransferQueue::receive(std::span<std::byte> piece, int from) {
@@ -45,13 +53,14 @@ bool TransferQueue::step(bool block) {
     communicator_.receive({next.to, next.bytes}, next.from);
   }
   const TransferCounts unfinished = communicator_.unfinished(block);
-  finished_.sends = asked_.sends - unfinished.sends;
-  const bool arrived = open_ > unfinished.receives;
+  const TransferCounts before = finished_;
+  finished_.sends = asked_.sends - std::ssize(sends_) - unfinished.sends;
+  start_sends();
   for (; open_ > unfinished.receives; --open_, ++finished_.receives) {
     if (const Receive& oldest = receives_.front(); oldest.consumer) oldest.consumer(oldest.to);
     receives_.pop_front();
   }
-  return arrived;
+  return finished_ != before;
 }
 
 }  // namespace troupe::compute

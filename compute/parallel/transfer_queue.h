@@ -19,6 +19,8 @@ class TransferQueue {
   struct Limits {
     std::size_t piece_bytes = 0;
     std::size_t open_receives = 0;
+    /// At least one for each peer, or ranks could wait for each other for ever.
+    std::size_t open_sends = 0;
   };
   using Consumer = std::function<void(const std::byte*)>;
 
@@ -48,7 +50,13 @@ class TransferQueue {
     Consumer consumer;
   };
 
-  /// Tells whether a receive has finished.
+  struct Send {
+    std::span<const std::byte> piece;
+    int to = 0;
+  };
+
+  void start_sends();
+  /// Tells whether a transfer has finished.
   bool step(bool block);
   std::byte* landing_place(std::int64_t receive);
 
@@ -56,6 +64,8 @@ class TransferQueue {
   Limits limits_;
   TransferCounts asked_;
   TransferCounts finished_;
+  /// Those that have not been started.
+  std::deque<Send> sends_;
   /// The unfinished ones, of which the first `open_` have been started.
   std::deque<Receive> receives_;
   std::int64_t open_ = 0;
