@@ -61,7 +61,9 @@ def parse_arguments() -> argparse.Namespace:
 def on_cores(command: list[str], cores: list[int], link: str) -> list[str]:
     """Runs `command` as one rank on each of `cores`."""
     apart = link != "host"
-    line = [str(ROOT / "tests/cluster/with-hosts"), "--rate", link, str(len(cores))] if apart else []
+    line = (
+        [str(ROOT / "tests/cluster/with-hosts"), "--rate", link, str(len(cores))] if apart else []
+    )
     line += MPIRUN
     for rank, core in enumerate(cores):
         line += ["-n", "1", "--wdir", str(ROOT), *(["--host", f"host{rank + 1}"] if apart else [])]

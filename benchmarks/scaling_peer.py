@@ -61,7 +61,7 @@ def main() -> None:
     torch.manual_seed(rank)
     batches = torch.randint(shape.vocab, (options.steps, 2, shape.batch, shape.length))
 
-    with open(options.metrics if rank == 0 else os.devnull, "w", buffering=1) as metrics:
+    with (options.metrics if rank == 0 else Path(os.devnull)).open("w", buffering=1) as metrics:
         before = time.perf_counter()
         for tokens, targets in batches:
             with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
