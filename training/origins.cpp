@@ -220,12 +220,17 @@ Beginning start_from_bundle(const Launch& launch, const Source& source) {
 Beginning start_from_hub(const Launch& launch, const std::string& folder) {
   const SavedModel source = find_model(launch.fs, launch.communicator, folder);
   const Values given = launch.request.given_values();
-  if (!source.unequal_dropout.empty() && !given.contains("model.dropout")) {
-    throw JobError(JobError::Cause::kInput,
-                   fmt::format("in the config.json of {:?}, {}; troupe has one rate for all, so "
-                               "choose it with model.dropout",
-                               folder, source.unequal_dropout));
-  }
+  together(launch.communicator, [&] {
+    // What was given is judged first, before the data is prepared.
+    Settings asked = source.settings;
+    assign(asked, given);
+    check_weights_suit(source, asked, given);
+    if (source.unequal_dropout.empty() || given.contains("model.dropout")) return;
+    throw InputError(
+        fmt::format("in the config.json of {:?}, {}; troupe has one rate for all, so choose it "
+                    "with model.dropout",
+                    folder, source.unequal_dropout));
+  });
   Experiment experiment = resolve(launch, origin_of(source, Origin::Kind::kWeights));
   DataState data = survey(launch, experiment.dataset);
   together(launch.communicator, [&] { check_weights_suit(source, experiment.settings, given); });

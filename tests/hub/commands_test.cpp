@@ -89,10 +89,11 @@ struct Published {
   }
 
   [[nodiscard]] Json score(const Path& model, int ranks = kAlone) const {
-    return Json::parse(succeed({"eval", model, "data.eval=" + run.text_file, "run.device=cpu",
-                                "run.threads=1", "train.precision=fp32", "--json"},
-                               ranks)
-                           .out);
+    return Json::parse(
+        succeed({"eval", model, "data.eval=" + run.text_file, "run.device=cpu", "run.threads=1",
+                 "train.precision=fp32", "train.seq_len=16", "--json"},
+                ranks)
+            .out);
   }
 
   TrainingRun run;

@@ -187,7 +187,7 @@ def check_from_scratch(checker, name: str, scratch: Path) -> None:
     core = tokenizers.Tokenizer.from_str(make_tokenizer("gpt2").backend_tokenizer.to_str())
     (scratch / "words").mkdir()
     core.save(str(scratch / "words/tokenizer.json"))
-    (scratch / "words/tokenizer_config.json").write_text('{"eos_token": "<|im_end|>"}')
+    (scratch / "words/generation_config.json").write_text('{"eos_token_id": 3}')
     settings = [item.format(tokenizer=scratch / "words") for item in FROM_SCRATCH[name]]
     has_encoder = "model.name=t5" in settings
     file = scratch / ("pairs.tsv" if has_encoder else "book.txt")

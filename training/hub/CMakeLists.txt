@@ -13,7 +13,7 @@ troupe_library(hub_files
 # These see only names and sizes, and nlohmann's templates are slow to optimize.
 set_source_files_properties(
   ${PROJECT_SOURCE_DIR}/checkpoint/safetensors.cpp config.cpp export_files.cpp tensor_names.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+  PROPERTIES COMPILE_OPTIONS -Og)
 set_source_files_properties(numbers.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 target_sources(troupe_training PRIVATE ../state_pieces.cpp export.cpp saved_model.cpp)

@@ -132,7 +132,7 @@ void name_tokenizer_class(const data::Tokenizer& tokenizer, const ModelConfig& m
     const Json id = role == "eos_token" && tokenizer.end_of_text()
                         ? Json(*tokenizer.end_of_text())
                         : generation.value(role + "_id", Json());
-    if (!id.is_number_unsigned()) continue;
+    if (!id.is_number_integer() || id < 0) continue;
     const std::string text = tokenizer.decode(data::TokenIds{id.get<std::int32_t>()}, true);
     if (tokenizer.added_token(text)) config.emplace(role, text);
   }

@@ -40,13 +40,13 @@ Path tokenizer_in(FileSystem& fs, const Path& folder) {
   return has_any ? folder : Path();
 }
 
-void refuse_without_config(FileSystem& fs, const Path& folder) {
-  if (exists(fs, folder / hub::kConfigFile)) return;
+void check_holds_model(FileSystem& fs, const Path& folder) {
   if (exists(fs, folder / "adapter_config.json")) {
     throw InputError(fmt::format(
         "{:?} holds an adapter, not a model; merge it into its model with PEFT's merge_and_unload",
         folder.string()));
   }
+  if (exists(fs, folder / hub::kConfigFile)) return;
   throw InputError(
       fmt::format("{:?} has no config.json; download it beside the model's "
                   "safetensors, as troupe reads no other format",
@@ -145,7 +145,7 @@ SavedModel read_checkpoint(FileSystem& fs, const Path& folder) {
 }
 
 SavedModel describe_hub_folder(FileSystem& fs, const Path& folder) {
-  refuse_without_config(fs, folder);
+  check_holds_model(fs, folder);
   const hub::HubConfig config = hub::read_config(fs, folder / hub::kConfigFile);
   return {.folder = folder,
           .settings = settings_of(config.model, folder / hub::kConfigFile),
