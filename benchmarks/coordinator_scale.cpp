@@ -220,7 +220,7 @@ bool measure(int workers) {
 int main(int argc, char** argv) {
   std::vector<int> counts = {256, 1024, 4096};
   if (argc > 1) counts.clear();
-  for (int index = 1; index < argc; ++index) counts.push_back(std::max(1, std::atoi(argv[index])));
+  for (int index = 1; index < argc; ++index) counts.push_back(std::max(1, std::stoi(argv[index])));
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
