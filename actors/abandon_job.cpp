@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include "checkpoint/names.h"
 #include "checkpoint/retry.h"
@@ -14,12 +15,13 @@
 namespace troupe::actors {
 namespace {
 
-void say_last_words(const JobEnding& ending) {
+void say_last_words(const JobEnding& ending, std::chrono::duration<double> delay = {}) {
   // In case the disk is what hangs.
   std::signal(SIGALRM, SIG_DFL);
   alarm(5);
   diagnostics::log().status("");
   diagnostics::log().error(ending.reason);
+  std::this_thread::sleep_for(delay);
   tell_supervisor(ending);
 }
 
@@ -50,9 +52,9 @@ void Bailout::journal_in(FileSystem& fs, const Path& run, const std::string& job
   job_ = job;
 }
 
-void Bailout::abandon(const JobEnding& ending) {
+void Bailout::abandon(const JobEnding& ending, std::chrono::duration<double> delay) {
   const std::scoped_lock lock(mutex_);
-  say_last_words(ending);
+  say_last_words(ending, delay);
   checkpoint::try_to([&] {
     if (fs_ == nullptr || !exists(*fs_, checkpoint::job_folder(run_, job_))) return;
     training::add_to_journal(

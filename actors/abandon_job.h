@@ -1,6 +1,7 @@
 // How a job ends when its ranks can no longer leave together, and who is told why.
 #pragma once
 
+#include <chrono>
 #include <mutex>
 #include <string>
 
@@ -29,7 +30,8 @@ class Bailout {
  public:
   /// The journal is left alone once another job has replaced `job`.
   void journal_in(FileSystem& fs, const Path& run, const std::string& job);
-  [[noreturn]] void abandon(const JobEnding& ending);
+  /// The user is told at once, and the supervisor and the journal after `delay`.
+  [[noreturn]] void abandon(const JobEnding& ending, std::chrono::duration<double> delay = {});
 
  private:
   std::mutex mutex_;

@@ -29,7 +29,8 @@ class Uplink final : public messages::UplinkActor::base {
           std::visit([this](const auto& content) { pass_on(content); }, message);
         },
         [this](const messages::Disconnected& lost) {
-          give_up(lost.reason, writer_ ? Seconds{} : kGraceAtStart);
+          if (!writer_) std::this_thread::sleep_for(kGraceAtStart);
+          give_up(lost.reason, {});
         },
         [this](const messages::ToCoordinator& message) { transmit(message); },
         [this](messages::Tick) { beat(); },
@@ -69,10 +70,9 @@ class Uplink final : public messages::UplinkActor::base {
             "{} lost {}: {}", setup_.own_name,
             messages::describe(0, setup_.first_host, last_pulse_.phase, last_pulse_.step), reason),
         .host = setup_.first_host};
-    std::this_thread::sleep_for(delay);
-    if (setup_.is_deputy) setup_.bailout.abandon(ending);
+    if (setup_.is_deputy) setup_.bailout.abandon(ending, delay);
     // A launcher ends all ranks when the first exits, and the deputies have yet to finish.
-    std::this_thread::sleep_for(std::chrono::seconds(1));
+    std::this_thread::sleep_for(delay + Seconds(1));
     abandon_job(ending);
   }
 

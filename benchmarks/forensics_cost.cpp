@@ -24,7 +24,8 @@ double time_step(training::Trainer& trainer, training::Forensics& forensics, boo
   training::StepOutcome outcome = trainer.update({});
   if (!outcome.finite) throw Error("a step was not finite");
   if (is_on) forensics.end_step(outcome);
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 ExitCode measure(compute::Communicator& communicator, const std::vector<std::string>& arguments) {
@@ -52,7 +53,6 @@ ExitCode measure(compute::Communicator& communicator, const std::vector<std::str
 
 int main(int argc, char** argv) {
   troupe::launcher::restart_with_short_spins(argv);
-  return static_cast<int>(troupe::launcher::run_on_ranks([&](auto& communicator) {
-    return troupe::measure(communicator, {argv + 1, argv + argc});
-  }));
+  return static_cast<int>(troupe::launcher::run_on_ranks(
+      [&](auto& communicator) { return troupe::measure(communicator, {argv + 1, argv + argc}); }));
 }

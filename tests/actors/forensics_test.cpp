@@ -205,7 +205,8 @@ TEST(Forensics, NamesTheExampleOfASourceRowAndDumpsEveryOpOfAnEncoder) {
                                  "debug.watch_every=2"});
     // Counted among the targets, the last row of the sources would be in the first example.
     std::string pairs;
-    for (char letter = 'a'; letter <= 'z'; ++letter) pairs += letter + std::string("\tlong targets\n");
+    for (char letter = 'a'; letter <= 'z'; ++letter)
+      pairs += letter + std::string("\tlong targets\n");
     write_file(job.fs, "/pairs.tsv", pairs);
     EXPECT_EQ(job.train(Plant{.kernel = "linear", .value = NAN}), ExitCode::kNonFinite);
     const Fault fault = job.fault(3);

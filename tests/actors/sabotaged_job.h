@@ -61,8 +61,8 @@ class Job {
     const training::Experiment experiment =
         training::SettingsRequest(fs, settings_).resolve(fs, {});
     Batch batch;
-    experiment.dataset.train().fill((step - 1) * experiment.settings.train.batch_size,
-                                    {&rows, 1}, {&batch, 1});
+    experiment.dataset.train().fill((step - 1) * experiment.settings.train.batch_size, {&rows, 1},
+                                    {&batch, 1});
     return batch.example_ids;
   }
 
