@@ -76,7 +76,9 @@ def await_report(metrics: Path) -> float:
 
 
 def console_cost(console: list[str], metrics: Path, seconds: float) -> Cost:
-    with subprocess.Popen(console, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as session:
+    with subprocess.Popen(
+        console, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True
+    ) as session:
         print("status", file=session.stdin, flush=True)
         origin = await_report(metrics)
         earlier = len(step_times(metrics))
@@ -180,7 +182,9 @@ def main() -> None:
             finally:
                 job.kill()
         program = options.build.resolve() / "benchmarks/forensics_cost"
-        forensics = forensics_cost(program, command[2:], steps + 2 * shape.warmup_steps + 4, shape.warmup_steps)
+        forensics = forensics_cost(
+            program, command[2:], steps + 2 * shape.warmup_steps + 4, shape.warmup_steps
+        )
 
     both = Cost(watching.mean + forensics.mean, math.hypot(watching.error, forensics.error))
     print(f"a watching console costs {watching}\nforensics cost {forensics}\ntogether {both}")

@@ -84,8 +84,8 @@ Owner this_process() {
 }
 
 std::string new_id(const Owner& owner) {
-  return fmt::format("{}-{}-{}-{}-{}", owner.pid, owner.start_time, owner.machine,
-                     owner.salt, owner.host);
+  return fmt::format("{}-{}-{}-{}-{}", owner.pid, owner.start_time, owner.machine, owner.salt,
+                     owner.host);
 }
 
 /// Nothing for a name that no job made.

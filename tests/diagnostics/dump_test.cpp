@@ -339,7 +339,7 @@ TEST(DumpFolder, CutsANewDumpToWhatTheKeptOnesLeaveAndSavesRoomForAFault) {
   FaultyFileSystem fs;
   DumpFolder folder(fs, "/dumps", kLimit);
   const std::int64_t bytes = folder.write(chain(1, false, {500})).notes.bytes;
-  const DumpNotes cut = folder.write(chain(2, false, {230, 200, 10})).notes;
+  const DumpNotes cut = folder.write(chain(2, false, {240, 200, 10})).notes;
   EXPECT_EQ(DumpDir(fs, "/dumps/step_2").size(), 1);
   EXPECT_THAT(describe(cut.left_out), HasSubstr("no room for 2 more"));
   EXPECT_THAT([&] { folder.write(chain(3, false)); },
