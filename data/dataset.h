@@ -38,6 +38,8 @@ struct DatasetOptions {
   bool raw = false;
   /// For tokenized text and a problem's records. It is made only when there are some to keep.
   Path dir;
+  /// Folders that the run writes to, which are no part of a folder of data around them.
+  std::vector<Path> outputs;
 
   /// The model's name, for messages.
   std::string model;

@@ -69,7 +69,8 @@ std::vector<Selection> by_kind(FileSystem& fs, const std::vector<Path>& files,
 
 Selection of_one_kind(FileSystem& fs, const std::vector<std::string>& patterns,
                       const DatasetOptions& options) {
-  std::vector<Selection> kinds = by_kind(fs, find_files(fs, patterns), options);
+  std::vector<Selection> kinds =
+      by_kind(fs, find_files(fs, patterns, Split::kTrain, options.outputs), options);
   if (kinds.size() == 1) return std::move(kinds.front());
   throw InputError(fmt::format(
       "of {:?} and {:?}, one holds running text and the other examples; to mix them, name them "
@@ -105,7 +106,7 @@ std::vector<Selection> select_eval(FileSystem& fs, const DatasetOptions& options
       if (!split_weight(fs, entry).weight) continue;
       throw InputError(fmt::format("{:?} has a weight, but evaluation scores all once", entry));
     }
-    parts = by_kind(fs, find_files(fs, options.eval, Split::kEval), options);
+    parts = by_kind(fs, find_files(fs, options.eval, Split::kEval, options.outputs), options);
   });
   return parts;
 }

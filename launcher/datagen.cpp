@@ -37,8 +37,8 @@ void convert_pairs(FileSystem& fs, const DatagenArguments& arguments,
   if (given.train.empty()) {
     throw InputError(arguments.problem + " needs your pairs, as in data.train=pairs.tsv");
   }
-  const auto train = data::find_files(fs, given.train);
-  const auto dev = data::find_files(fs, given.eval);
+  const auto train = data::find_files(fs, given.train, data::Split::kTrain, {arguments.dir});
+  const auto dev = data::find_files(fs, given.eval, data::Split::kEval, {arguments.dir});
   const auto encoders = data::feature_encoders(arguments.problem, {fs, given.tokenizer});
   records.convert(RecordSplit::kTrain, train, encoders, threads);
   if (!dev.empty()) records.convert(RecordSplit::kDev, dev, encoders, threads);

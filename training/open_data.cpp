@@ -67,6 +67,8 @@ std::unique_ptr<data::BatchSource> open_held_out(FileSystem& fs,
   options.pretrained = options.tokenizer.empty();
   // The run may have moved since it wrote its settings.
   if (settings.data.dir.empty()) options.dir = folder / ".." / kDataFolder;
+  options.outputs.clear();
+  if (!expected.eval.empty()) options.outputs = {folder / "..", options.dir};
   options.crew = crew_of(communicator, settings.run.threads);
   options.crew.log = {};
   const auto look = [&] {

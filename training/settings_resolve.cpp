@@ -243,6 +243,7 @@ Settings SettingsRequest::resolve_without_data(FileSystem& fs, const Origin& ori
 
 data::DatasetOptions dataset_options(const Settings& settings) {
   const DataSettings& data = settings.data;
+  const Path dir = data.dir.empty() ? Path(settings.run.dir) / kDataFolder : Path(data.dir);
   return {.train = data.train,
           .eval = data.eval,
           .eval_fraction = data.eval_fraction,
@@ -253,7 +254,8 @@ data::DatasetOptions dataset_options(const Settings& settings) {
           .eval_split = data.eval_split,
           .tokenizer = data.tokenizer,
           .raw = data.raw,
-          .dir = data.dir.empty() ? Path(settings.run.dir) / kDataFolder : Path(data.dir),
+          .dir = dir,
+          .outputs = {settings.run.dir, dir},
           .model = settings.model.name,
           .has_encoder = compute::has_encoder(settings.model.name),
           .context = settings.model.context,

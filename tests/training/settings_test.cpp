@@ -308,6 +308,14 @@ TEST_F(SettingsTest, ARunFromBeforeExamplesGoesOnReadingThemAsBytes) {
   EXPECT_THAT(refusal({}), HasSubstr("line 1"));
 }
 
+TEST_F(SettingsTest, ARunInsideItsFolderOfDataIsNoPartOfIt) {
+  dir_.write("out/metrics.jsonl", "{}");
+  dir_.write("data/cached", "abc");
+  book_ = dir_.path();
+  EXPECT_EQ(launch({"run.dir=" + (dir_ / "out").native()}).dataset.summary(),
+            "6,401 tokens for training");
+}
+
 TEST_F(SettingsTest, ResolveWithoutTheData) {
   EXPECT_EQ(SettingsRequest(fs_, {"data.train=elsewhere"}).resolve_without_data(fs_).model,
             resolved({}).model);
