@@ -69,7 +69,9 @@ TEST_F(Ckpt, EveryCommandHasHelpAndJson) {
 TEST_F(Ckpt, ListsARunAndATensorFlowFolder) {
   make_run();
   text_of({"pin", run_ + "@best", "for\x1b[2J the paper\nsecond line"});
-  EXPECT_THAT(text_of({"ls", run_}), HasSubstr("1.5000  best  pinned: for\\x1b[2J the paper\n/"));
+  EXPECT_THAT(text_of({"ls", run_}),
+              HasSubstr("1.5000  accuracy 0.0000  top-5 0.0000  per sequence 0.0000  best  "
+                        "pinned: for\\x1b[2J the paper\n/"));
   scratch_.write("a run/checkpoint_1/manifest", "scribble");
   const Json listed = json_of({"ls", run_})["checkpoints"];
   ASSERT_EQ(listed.size(), 3);

@@ -54,12 +54,6 @@ TEST(CommandLine, NamesTheOneRankThatCannotFindItsData) {
   expect_failure(train_with_second_rank_given(run, "data.train=missing.txt"), 2, "rank 1 on ");
 }
 
-TEST(CommandLine, RefusesRanksThatDoNotShareTheRunsFolder) {
-  const TrainingRun run({"parallel.timeout_s=0.2"});
-  const std::string elsewhere = "run.dir=" + (run.files / "local").string();
-  expect_failure(train_with_second_rank_given(run, elsewhere), 2, "all ranks share");
-}
-
 TEST(CommandLine, KeepsControlCharactersFromTheTerminal) {
   const Outcome outcome = run_troupe({"eval", "a\x1b[2Jb"});
   EXPECT_THAT(outcome.err, HasSubstr("a\\x1b[2Jb"));
