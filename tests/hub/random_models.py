@@ -124,7 +124,10 @@ def make_model(variant: Variant, folder: Path) -> None:
     # Large enough, biases and gains included, that a misplaced tensor or option shows in the loss.
     for name, parameter in model.named_parameters():
         is_gain = parameter.dim() == 1 and name.endswith("weight")
-        torch.nn.init.normal_(parameter, mean=float(is_gain), std=0.25)
+        # T5 does not scale its attention. With larger matrices, ten steps turn a rounding error
+        # into another model, in PyTorch too.
+        is_t5_matrix = is_t5 and parameter.dim() == 2 and ".block." in name
+        torch.nn.init.normal_(parameter, mean=float(is_gain), std=0.08 if is_t5_matrix else 0.25)
     model.to(variant.dtype).save_pretrained(folder, max_shard_size=variant.shard_size)
     make_tokenizer(variant.model_type).save_pretrained(folder)
 

@@ -163,7 +163,7 @@ def check_folder(checker, folder: Path, scratch: Path, lr: float, all_ranks) -> 
         )
         steps = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
         what = f"{STEPS} steps of {optimizer} on {ranks}:"
-        checker.expect(name, f"{what} losses", [step["loss"] for step in steps], losses, 1e-3)
+        checker.expect(name, f"{what} losses", [step["loss"] for step in steps], losses, 1e-4)
         checker.run("export", run, exported, "--shard-gb", model.num_parameters() * 1.5e-9)
         tuned = forward(load(exported), batch)
         checker.expect(name, f"{what} exported loss", steps[-1]["eval_loss"], tuned.loss, 1e-4)
@@ -244,7 +244,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 make_model(variant, Path(scratch, name))
                 ranks = options.ranks if name in ("gpt2", "llama", "qwen3", "t5-gated") else (1,)
-                check_folder(checker, Path(scratch, name), Path(scratch), 3e-3, ranks)
+                check_folder(checker, Path(scratch, name), Path(scratch), 1e-3, ranks)
         for name in FROM_SCRATCH:
             with tempfile.TemporaryDirectory() as scratch:
                 check_from_scratch(checker, name, Path(scratch))
