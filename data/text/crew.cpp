@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "core/error.h"
+#include "core/host_name.h"
 
 namespace troupe::data {
 
@@ -18,15 +21,21 @@ std::vector<std::string> on_all_ranks(const Crew& crew, const std::function<std:
   } catch (const InputError& error) {
     outcome = kInputError + std::string(error.what());
   } catch (const Error& error) {
-    outcome = fmt::format("{}rank {}: {}", kOtherError, crew.rank, error.what());
+    outcome = kOtherError + std::string(error.what());
   }
   std::vector<std::string> results = crew.all_gather(outcome);
-  for (std::string& result : results) {
-    const char kind = result.front();
-    result.erase(0, 1);
-    if (kind == kInputError) throw InputError(result);
-    if (kind == kOtherError) throw Error(result);
+  const auto failed =
+      std::ranges::find_if(results, [](const std::string& one) { return one.front() != kResult; });
+  if (failed != results.end()) {
+    std::string message = failed->substr(1);
+    if (std::ranges::count(results, *failed) < crew.ranks) {
+      const auto rank = failed - results.begin();
+      message = fmt::format("rank {} on {}: {}", rank, crew.all_gather(host_name())[rank], message);
+    }
+    if (failed->front() == kInputError) throw InputError(message);
+    throw Error(message);
   }
+  for (std::string& result : results) result.erase(0, 1);
   return results;
 }
 
