@@ -42,7 +42,7 @@ int tasks_of_srun() {
 std::optional<std::int64_t> ask_slurm_for_end(int job) {
   const std::string command =
       fmt::format("SLURM_TIME_FORMAT=%s timeout 20 squeue -h -j {} -o %e 2>/dev/null", job);
-  // NOLINTNEXTLINE(cert-env33-c): the command holds nothing from outside but a number.
+  // NOLINTNEXTLINE(bugprone-command-processor): it holds nothing from outside but a number.
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> answer(popen(command.c_str(), "r"), pclose);
   std::array<char, 64> line{};
   if (!answer) return std::nullopt;
