@@ -30,20 +30,25 @@ class Opener {
           "none",
           options_.model));
     }
+    if (options_.raw && options_.has_encoder) {
+      throw InputError(
+          fmt::format("data.raw reads running text, but {} has an encoder and learns from pairs",
+                      options_.model));
+    }
+    eval_ = select_eval(fs_, options_);
     if (wanted == Wanted::kAll || has_fraction) {
       takes_train_records_ = has_problem && options_.train.empty();
-      if (!takes_train_records_) train_ = select_train(fs_, options_);
+      if (!takes_train_records_) train_ = select_train(fs_, options_, eval_);
     }
     takes_eval_records_ =
         has_problem && options_.train.empty() && options_.eval.empty() && !has_fraction;
-    eval_ = select_eval(fs_, options_);
   }
 
   void choose_tokenizer() {
     std::string source = options_.tokenizer;
-    const std::vector<Selection>& first = train_.empty() ? eval_ : train_;
-    if (source.empty() && !first.empty() && !first.front().holds_examples) {
-      source = tokenizer_beside(fs_, first.front().files.front()).value_or("");
+    for (const Selection& selection : train_.empty() ? eval_ : train_) {
+      if (!source.empty() || selection.holds_examples) continue;
+      source = tokenizer_beside(fs_, selection.files.front()).value_or("");
     }
     blame("data.tokenizer", [&] {
       if (!source.empty()) corpus_.tokenizer = Tokenizer(fs_, source);
@@ -60,7 +65,6 @@ class Opener {
       const ProblemRecords records(fs_, options_.problem, options_.dir);
       const auto draw = [&] {
         if (options_.crew.rank != 0) return std::string();
-        records.check_meaning(*encoders_);
         return fmt::to_string(fmt::join(names_of(records.find_or_draw(split)), "/"));
       };
       // Rank 0's listing, as another host's may lag behind.
@@ -96,7 +100,10 @@ class Opener {
       }
     }
     if (options_.vocab > 0) corpus_.vocab = options_.vocab;
-    corpus_.trains_on_eval = overlap(train_, eval_);
+    if (overlap(train_, eval_)) {
+      corpus_.notes.emplace_back(
+          "a file of data.eval is also in data.train, so it is not held out");
+    }
     if (options_.eval.empty() && options_.eval_fraction > 0) hold_out_fraction();
     return std::move(corpus_);
   }
@@ -147,12 +154,22 @@ class Opener {
                      : corpus_.tokenizer.vocab();
   }
 
+  [[nodiscard]] bool has_unknown_ids(const Selection& selection) const {
+    return selection.holds_only_records && options_.problem.empty() && corpus_.tokenizer.is_bytes();
+  }
+
   /// The files that hold its tokens.
   [[nodiscard]] std::vector<Path> store(const Selection& selection) const {
     if (options_.raw) return selection.files;
     if (!selection.holds_examples) {
       return token_files(fs_, selection.files, corpus_.tokenizer, options_.dir, options_.crew);
     }
+    on_all_ranks(options_.crew, [&] {
+      if (options_.crew.rank == 0 && encoders_ && !has_unknown_ids(selection)) {
+        for (const Path& file : selection.files) check_record_meaning(fs_, file, *encoders_);
+      }
+      return std::string();
+    });
     return {cache_examples(fs_, selection.files, corpus_.tokenizer, encoders_, options_.dir,
                            options_.crew)};
   }
@@ -164,16 +181,24 @@ class Opener {
       admit(portion.name, portion.stream->format().name, portion.stream->vocab());
       return portion;
     }
-    const bool ids_are_unknown =
-        selection.holds_only_records && options_.problem.empty() && corpus_.tokenizer.is_bytes();
+    const bool ids_are_unknown = has_unknown_ids(selection);
     // The model gets the encoders' vocabulary unless it has a larger one.
     const std::int64_t bound =
         options_.vocab > 0 || ids_are_unknown ? options_.vocab : text_vocab();
     portion.examples = open_examples(fs_, stored.front(), selection.files, bound);
-    portion.range = {0, portion.examples->trailer().examples};
+    const ExampleFile::Trailer& trailer = portion.examples->trailer();
+    portion.range = {0, trailer.examples};
+    if (trailer.with_unknown > 0) {
+      corpus_.notes.push_back(
+          fmt::format("the tokenizer lacks characters in {} of the examples, and reads them as "
+                      "<unk>; the first is at {:?}:{}",
+                      fmt::group_digits(trailer.with_unknown),
+                      selection.files.at(trailer.first_unknown_at.file).native(),
+                      trailer.first_unknown_at.position));
+    }
     if (ids_are_unknown) {
       admit(portion.name, std::string(kSymbols),
-            std::max<std::int64_t>(kReservedIds, portion.examples->trailer().largest_id + 1));
+            std::max<std::int64_t>(kReservedIds, trailer.largest_id + 1));
     } else {
       admit(portion.name,
             encoders_ ? encoders_->targets->meaning() : token_format(corpus_.tokenizer).name,
@@ -250,7 +275,9 @@ Corpus open_corpus(FileSystem& fs, const DatasetOptions& options, Wanted wanted)
 }
 
 std::int64_t foreseen_vocab(FileSystem& fs, const DatasetOptions& options) {
-  Opener opener(fs, options);
+  DatasetOptions training = options;
+  training.eval.clear();
+  Opener opener(fs, training);
   try {
     opener.select(Wanted::kAll);
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the data may be elsewhere.

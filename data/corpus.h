@@ -37,8 +37,8 @@ struct Corpus {
   /// Several make a mixture.
   std::vector<Portion> train;
   std::vector<Portion> eval;
-  /// Whether a file of `eval` is also one of `train`, as a careless glob makes it.
-  bool trains_on_eval = false;
+  /// What the user should know of the files.
+  std::vector<std::string> notes;
 
   /// The positions that the longest training example needs; 0 without examples.
   [[nodiscard]] std::int64_t longest_example() const;

@@ -190,6 +190,7 @@ std::unique_ptr<BatchSource> open_held_out(FileSystem& fs, const DatasetOptions&
                     "give it as data.eval",
                     corpus.eval.front().name));
   }
+  if (notes != nullptr) std::ranges::copy(corpus.notes, std::back_inserter(*notes));
   std::vector<std::string> unread;
   return arrange(corpus.eval, evaluation(options), options, notes != nullptr ? *notes : unread);
 }
@@ -198,12 +199,9 @@ Dataset::Dataset(FileSystem& fs, const DatasetOptions& options)
     : Dataset(open_corpus(fs, options), options) {}
 
 Dataset::Dataset(Corpus corpus, const DatasetOptions& options)
-    : corpus_(std::make_shared<Corpus>(std::move(corpus))) {
+    : corpus_(std::make_shared<Corpus>(std::move(corpus))), notes_(corpus_->notes) {
   train_ = arrange(corpus_->train, training(options), options, notes_);
   eval_ = arrange(corpus_->eval, evaluation(options), options, notes_);
-  if (corpus_->trains_on_eval) {
-    notes_.emplace_back("a file of data.eval is also in data.train, so it is not held out");
-  }
 }
 
 std::int64_t Dataset::vocab() const { return corpus_->vocab; }

@@ -11,7 +11,7 @@ namespace troupe::data {
 namespace {
 
 /// Rises with any change to the file's layout or to how examples become ids.
-constexpr std::int64_t kVersion = 1;
+constexpr std::int64_t kVersion = 2;
 
 std::string cache_name(const std::string& contents, const Tokenizer& tokenizer,
                        const std::optional<FeatureEncoders>& encoders) {
@@ -27,6 +27,15 @@ std::string cache_name(const std::string& contents, const Tokenizer& tokenizer,
   return fmt::format("examples-{}", digest.hex());
 }
 
+std::optional<std::int32_t> unknown_id(const Tokenizer& tokenizer,
+                                       const std::optional<FeatureEncoders>& encoders) {
+  constexpr std::string_view kUnknown = "<unk>";
+  const auto id = tokenizer.added_token(kUnknown);
+  if (!id || !encoders) return id;
+  if (encoders->targets->meaning() != text_encoder(tokenizer)->meaning()) return std::nullopt;
+  return encoders->targets->encode(kUnknown).back();
+}
+
 }  // namespace
 
 Path cache_examples(FileSystem& fs, const std::vector<Path>& files, const Tokenizer& tokenizer,
@@ -39,7 +48,7 @@ Path cache_examples(FileSystem& fs, const std::vector<Path>& files, const Tokeni
     if (const auto old = ExampleFile::open(fs, path); old && old->is_intact()) return path;
 
     const TentativeFolder folder(fs, cache);
-    ExampleWriter writer(fs, path);
+    ExampleWriter writer(fs, path, unknown_id(tokenizer, encoders));
     if (crew.log) crew.log(fmt::format("reading the examples of {}", name_of(files)));
     for (std::int64_t index = 0; index < std::ssize(files); ++index) {
       const auto add = [&](const auto& example, std::int64_t position) {

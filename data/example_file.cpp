@@ -160,6 +160,10 @@ void ExampleWriter::add_words(std::int32_t padding, ExamplePlace place) {
     trailer_.largest_id = id_of(word);
     trailer_.largest_id_at = place;
   }
+  if (unknown_ && std::ranges::count(words_, *unknown_, id_of) > 0 &&
+      trailer_.with_unknown++ == 0) {
+    trailer_.first_unknown_at = place;
+  }
   write(std::as_bytes(std::span(words_)));
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,6 +39,9 @@ class ExampleFile {
     std::int64_t ids = 0;
     std::int64_t largest_id = 0;
     ExamplePlace largest_id_at;
+    /// The examples that hold the token for unknown text.
+    std::int64_t with_unknown = 0;
+    ExamplePlace first_unknown_at;
     /// Whether the examples are for a model with an encoder.
     std::uint32_t holds_pairs = 0;
     /// Of the ids and the entries.
@@ -70,7 +74,9 @@ std::unique_ptr<Sequences> examples_of(std::shared_ptr<const ExampleFile> file, 
 /// A file takes only one kind of example.
 class ExampleWriter {
  public:
-  ExampleWriter(FileSystem& fs, const Path& path) : file_(fs, path) {}
+  /// `unknown` is the id that stands for text which the tokenizer lacks.
+  ExampleWriter(FileSystem& fs, const Path& path, std::optional<std::int32_t> unknown)
+      : file_(fs, path), unknown_(unknown) {}
 
   /// Drops the padding at the end of either side.
   void add(const Pair& pair, ExamplePlace place);
@@ -83,6 +89,7 @@ class ExampleWriter {
   void write(std::span<const std::byte> bytes);
 
   StagedFile file_;
+  std::optional<std::int32_t> unknown_;
   ExampleFile::Trailer trailer_;
   std::vector<ExampleFile::Entry> entries_;
   std::vector<std::uint32_t> words_;

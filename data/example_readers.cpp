@@ -17,10 +17,12 @@
 namespace troupe::data {
 namespace {
 
-/// Parses blocks of lines on several threads. Of the lines that `parse` refuses, names the first.
+/// Parses blocks of lines, but for the one numbered `header`, on several threads. Of the lines that
+/// `parse` refuses, names the first.
 template <class Example, class Parse>
 void read_lines(FileSystem& fs, const Path& file, int threads, const Parse& parse,
-                const std::function<void(const Example&, std::int64_t)>& sink) {
+                const std::function<void(const Example&, std::int64_t)>& sink,
+                std::int64_t header = 0) {
   struct Slot {
     std::string text;
     std::int64_t number = 0;
@@ -42,6 +44,7 @@ void read_lines(FileSystem& fs, const Path& file, int threads, const Parse& pars
   LineReader reader(fs, file);
   for (auto line = reader.next(); line; block.clear()) {
     for (std::int64_t bytes = 0; line && bytes < block_bytes; line = reader.next()) {
+      if (line->number == header) continue;
       block.push_back({std::string(line->text), line->number});
       bytes += std::ssize(line->text) + std::int64_t{sizeof(Slot)};
     }
@@ -70,26 +73,44 @@ const std::string& string_at(const Json& object, std::string_view key) {
   return object[key].text;
 }
 
-/// Leaving these out would teach the model something other than what the file says.
-void refuse_tools(const Json& object) {
-  for (const std::string_view key : {"tools", "functions", "tool_calls", "function_call"}) {
-    if (object[key].items.empty()) continue;
-    throw InputError(fmt::format("{:?} is not supported; write it into a message's content", key));
+/// For what would otherwise be left out, so that the model learned something other than the file
+/// says. Tables give such columns to all rows, so an empty one is no fault.
+void refuse_filled(const Json& object, std::initializer_list<std::string_view> keys,
+                   std::string_view advice) {
+  for (const std::string_view key : keys) {
+    const Json& value = object[key];
+    if (value.items.empty() && (value.text.empty() || value.text == "[]")) continue;
+    throw InputError(fmt::format("{:?} is not supported; write it into {}", key, advice));
   }
 }
 
 ChatTokens encode_chat(const Json& line, const ChatFormat& format) {
-  if (line["messages"].kind != Json::Kind::kList) throw InputError(R"("messages" must be a list)");
-  refuse_tools(line);
+  const Json& list = line["messages"];
+  if (list.kind != Json::Kind::kList) throw InputError(R"("messages" must be a list)");
+  refuse_filled(line, {"tools", "functions"}, "a message's content");
+  if (list.items.empty() || list.items.front()["role"].text != "system") {
+    refuse_filled(line, {"system"}, R"(a first message with the role "system")");
+  }
   std::vector<ChatMessage> messages;
-  for (const Json& message : line["messages"].items) {
-    refuse_tools(message);
+  for (const Json& message : list.items) {
+    refuse_filled(message,
+                  {"tools", "functions", "tool_calls", "function_call", "reasoning_content",
+                   "reasoning", "thinking"},
+                  "the message's content");
     if (!message["weight"].is_null() && message["weight"].number != 1) {
       throw InputError(R"(a message's "weight" is not supported: every answer counts)");
     }
     messages.push_back({string_at(message, "role"), string_at(message, "content")});
   }
   return format.encode(messages);
+}
+
+const std::string& prompt_of(const Json& line) {
+  const std::string& prompt = string_at(line, "prompt");
+  if (prompt.find(line["system"].text) == std::string::npos) {
+    refuse_filled(line, {"system"}, "the prompt");
+  }
+  return prompt;
 }
 
 /// The two are encoded apart, as they are when the model is prompted.
@@ -122,9 +143,8 @@ Content content_of(FileSystem& fs, const Path& file, bool has_encoder) {
   LineReader reader(fs, file);
   const auto first = reader.next();
   if (!first) throw InputError(fmt::format("{:?} is empty", file.native()));
-  // The reader of documents says how to convert a JSON list.
-  if (first->text.starts_with('[') && !has_encoder) return Content::kDocuments;
   try {
+    check_starts_object(first->text);
     return content_of_line(Json::parse(first->text));
   } catch (const InputError& error) {
     refuse_line(file, first->number, error.what());
@@ -139,19 +159,20 @@ void read_pairs(FileSystem& fs, const Path& file, const FeatureEncoders& encoder
     pair.targets.push_back(kEndOfSequence);
     return pair;
   };
-  const auto from_tabs = [&](const TabbedPairs& pairs) {
-    return
-        [&encode, pairs](std::string_view line) { return std::apply(encode, pairs.split(line)); };
-  };
   const auto from_json = [&](std::string_view text) {
     const Json line = Json::parse(text);
-    return encode(string_at(line, "prompt"), string_at(line, "completion"));
+    return encode(prompt_of(line), string_at(line, "completion"));
   };
   switch (content_of(fs, file, /*has_encoder=*/true)) {
     case Content::kRecords:
       return read_records(fs, file, sink);
-    case Content::kTabbedPairs:
-      return read_lines(fs, file, threads, from_tabs({fs, file}), sink);
+    case Content::kTabbedPairs: {
+      const TabbedPairs pairs(fs, file);
+      const auto from_tabs = [&](std::string_view line) {
+        return std::apply(encode, pairs.split(line));
+      };
+      return read_lines(fs, file, threads, from_tabs, sink, pairs.header_line());
+    }
     case Content::kCompletions:
       return read_lines(fs, file, threads, from_json, sink);
     default:
@@ -174,8 +195,7 @@ void read_answers(FileSystem& fs, const Path& file, const Tokenizer& tokenizer, 
       case Content::kChats:
         return encode_chat(line, format());
       case Content::kCompletions:
-        return encode_completion(string_at(line, "prompt"), string_at(line, "completion"),
-                                 tokenizer);
+        return encode_completion(prompt_of(line), string_at(line, "completion"), tokenizer);
       default:
         return encode_completion("", string_at(line, "text"), tokenizer);
     }

@@ -48,6 +48,10 @@ bool is_among(const Path& folder, const std::vector<Path>& others) {
                              [&](const Path& other) { return equivalent(folder, other, ignored); });
 }
 
+bool is_run(FileSystem& fs, const Path& folder) {
+  return exists(fs, folder / "config.toml") && exists(fs, folder / "metrics.jsonl");
+}
+
 void add_folder(FileSystem& fs, const Path& folder, Split split, const std::vector<Path>& outputs,
                 std::vector<Path>& files) {
   if (is_among(folder, outputs)) return;
@@ -63,7 +67,7 @@ void add_folder(FileSystem& fs, const Path& folder, Split split, const std::vect
     if (!status) continue;
     if (status->kind != FileKind::kDirectory) {
       if (status->kind != FileKind::kFile || status->size > 0) files.push_back(folder / name);
-    } else if (!status->is_link || !leads_back(folder / name)) {
+    } else if (!is_run(fs, folder / name) && !(status->is_link && leads_back(folder / name))) {
       add_folder(fs, folder / name, split, outputs, files);
     }
   }

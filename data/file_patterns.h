@@ -17,8 +17,8 @@ enum class Split : std::uint8_t { kTrain, kEval };
 ///
 /// A folder stands for the files in it and below it, less hidden and empty ones; one that `troupe
 /// tokenize` made stands for its shards of `split`. A pattern that matches files leaves out the
-/// folders that it matches too. The folders of `outputs` are passed over, so that what a command
-/// writes is not its input the next time.
+/// folders that it matches too. The folders of `outputs` and of runs are passed over, so that what
+/// a command writes is not its input the next time.
 ///
 /// Throws InputError for a pattern that finds no file.
 std::vector<Path> find_files(FileSystem& fs, const std::vector<std::string>& patterns,

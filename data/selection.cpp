@@ -67,31 +67,51 @@ std::vector<Selection> by_kind(FileSystem& fs, const std::vector<Path>& files,
   return kinds;
 }
 
+Path normal(const Path& file) { return absolute(file).lexically_normal(); }
+
+std::set<Path> paths_of(const std::vector<Selection>& selections) {
+  std::set<Path> paths;
+  for (const Selection& selection : selections) {
+    for (const Path& file : selection.files) paths.insert(normal(file));
+  }
+  return paths;
+}
+
 Selection of_one_kind(FileSystem& fs, const std::vector<std::string>& patterns,
-                      const DatasetOptions& options) {
-  std::vector<Selection> kinds =
-      by_kind(fs, find_files(fs, patterns, Split::kTrain, options.outputs), options);
+                      const std::set<Path>& held_out, const DatasetOptions& options) {
+  const auto is_held_out = [&](const Path& file) { return held_out.contains(normal(file)); };
+  std::vector<Path> files;
+  for (const std::string& pattern : patterns) {
+    std::vector<Path> found = find_files(fs, {pattern}, Split::kTrain, options.outputs);
+    if (is_directory(fs, pattern) && !std::ranges::all_of(found, is_held_out)) {
+      std::erase_if(found, is_held_out);
+    }
+    std::ranges::move(found, std::back_inserter(files));
+  }
+  std::vector<Selection> kinds = by_kind(fs, files, options);
   if (kinds.size() == 1) return std::move(kinds.front());
   throw InputError(fmt::format(
-      "of {:?} and {:?}, one holds running text and the other examples; to mix them, name them "
-      "apart with weights, as in books@3,chats.jsonl@1",
+      "of {:?} and {:?}, one holds running text and the other examples; pick one kind with a glob "
+      "such as '*.jsonl', or mix them with weights, as in books@3,chats.jsonl@1",
       kinds[0].files.front().native(), kinds[1].files.front().native()));
 }
 
 }  // namespace
 
-std::vector<Selection> select_train(FileSystem& fs, const DatasetOptions& options) {
+std::vector<Selection> select_train(FileSystem& fs, const DatasetOptions& options,
+                                    const std::vector<Selection>& eval) {
+  const std::set<Path> held_out = paths_of(eval);
   std::vector<Selection> parts;
   blame("data.train", [&] {
     if (options.train.empty()) throw InputError("give files to read, or a data.problem");
     for (const std::string& entry : options.train) {
       const auto [pattern, weight] = split_weight(fs, entry);
       if (!weight) continue;
-      parts.push_back(of_one_kind(fs, {pattern}, options));
+      parts.push_back(of_one_kind(fs, {pattern}, held_out, options));
       parts.back().weight = *weight;
     }
     if (parts.empty()) {
-      parts.push_back(of_one_kind(fs, options.train, options));
+      parts.push_back(of_one_kind(fs, options.train, held_out, options));
     } else if (parts.size() < options.train.size()) {
       throw InputError("in a mixture, every entry needs its @WEIGHT");
     }
@@ -112,13 +132,6 @@ std::vector<Selection> select_eval(FileSystem& fs, const DatasetOptions& options
 }
 
 bool overlap(const std::vector<Selection>& first, const std::vector<Selection>& second) {
-  const auto paths_of = [](const std::vector<Selection>& selections) {
-    std::set<Path> paths;
-    for (const Selection& selection : selections) {
-      for (const Path& file : selection.files) paths.insert(absolute(file).lexically_normal());
-    }
-    return paths;
-  };
   const std::set<Path> others = paths_of(second);
   return std::ranges::any_of(paths_of(first),
                              [&](const Path& path) { return others.contains(path); });

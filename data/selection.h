@@ -20,8 +20,10 @@ struct Selection {
 // These throw InputError for a missing file, and for one of a kind that the model cannot learn
 // from.
 
-/// One for each part of a mixture, or else one in all.
-std::vector<Selection> select_train(FileSystem& fs, const DatasetOptions& options);
+/// One for each part of a mixture, or else one in all. A folder leaves out the files of `eval`,
+/// unless it has no others.
+std::vector<Selection> select_train(FileSystem& fs, const DatasetOptions& options,
+                                    const std::vector<Selection>& eval);
 /// One for each kind of data, and none without `options.eval`.
 std::vector<Selection> select_eval(FileSystem& fs, const DatasetOptions& options);
 

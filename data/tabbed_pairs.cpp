@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <optional>
 
 #include "core/error.h"
@@ -26,33 +28,76 @@ std::optional<std::string> unquoted(std::string_view field) {
   return text;
 }
 
-}  // namespace
-
-TabbedPairs::TabbedPairs(FileSystem& fs, const Path& file) {
-  constexpr int kLinesSampled = 100;
-  LineReader reader(fs, file);
-  for (int i = 0; i < kLinesSampled && all_are_quoted_; ++i) {
-    const auto line = reader.next();
-    if (!line) break;
-    const std::size_t tab = line->text.find('\t');
-    all_are_quoted_ = unquoted(line->text.substr(0, tab)) && unquoted(line->text.substr(tab + 1));
-  }
-}
-
-std::pair<std::string, std::string> TabbedPairs::split(std::string_view line) const {
+/// Nothing unless there are two, apart from empty ones at the end.
+std::optional<std::array<std::string_view, 2>> fields_of(std::string_view line) {
   const std::size_t tab = line.find('\t');
   std::string_view target = line.substr(tab + 1);
   while (target.ends_with('\t')) target.remove_suffix(1);
-  if (tab == std::string_view::npos || target.find('\t') != std::string_view::npos) {
+  if (tab == std::string_view::npos || target.find('\t') != std::string_view::npos) return {};
+  return {{line.substr(0, tab), target}};
+}
+
+bool is_among(std::string_view field, std::initializer_list<std::string_view> names) {
+  std::string name(field);
+  std::erase_if(name, [](char c) { return c == '"' || c == ' ' || c == '_'; });
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
+  return std::ranges::count(names, name) > 0;
+}
+
+bool name_columns(std::string_view source, std::string_view target) {
+  return is_among(source, {"source", "sourcetext", "src", "input", "inputs", "inputtext", "prompt",
+                           "question", "text"}) &&
+         is_among(target, {"target", "targets", "targettext", "tgt", "output", "outputs",
+                           "outputtext", "completion", "response", "answer", "label", "summary"});
+}
+
+std::int64_t find_header(FileSystem& fs, const Path& file) {
+  LineReader reader(fs, file);
+  const auto first = reader.next();
+  if (!first) return 0;
+  const auto fields = fields_of(first->text);
+  if (!fields) return 0;
+  if (name_columns(fields->back(), fields->front())) {
+    refuse_line(file, first->number, "this header puts the target first; swap the columns");
+  }
+  return name_columns(fields->front(), fields->back()) ? first->number : 0;
+}
+
+bool follows_a_writers_rule(FileSystem& fs, const Path& file) {
+  bool quotes_all = true;
+  bool quotes_like_excel = true;
+  LineReader reader(fs, file);
+  for (auto line = reader.next(); line; line = reader.next()) {
+    const auto fields = fields_of(line->text);
+    if (!fields) return false;
+    for (const std::string_view field : *fields) {
+      const auto inner = unquoted(field);
+      const bool needs_quotes = (inner ? *inner : field).find_first_of(",\"") != std::string::npos;
+      quotes_all = quotes_all && inner.has_value();
+      quotes_like_excel = quotes_like_excel && inner.has_value() == needs_quotes;
+    }
+    if (!quotes_all && !quotes_like_excel) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+TabbedPairs::TabbedPairs(FileSystem& fs, const Path& file)
+    : header_line_(find_header(fs, file)), writer_quoted_(follows_a_writers_rule(fs, file)) {}
+
+std::pair<std::string, std::string> TabbedPairs::split(std::string_view line) const {
+  const auto fields = fields_of(line);
+  if (!fields) {
     throw InputError(fmt::format("expected a source, one tab and a target, but it has {} tabs",
                                  std::ranges::count(line, '\t')));
   }
   const auto text_of = [&](std::string_view field) {
     const auto inner = unquoted(field);
-    return inner && (all_are_quoted_ || inner->find('"') != std::string::npos) ? *inner
-                                                                               : std::string(field);
+    return inner && (writer_quoted_ || inner->find('"') != std::string::npos) ? *inner
+                                                                              : std::string(field);
   };
-  return {text_of(line.substr(0, tab)), text_of(target)};
+  return {text_of(fields->front()), text_of(fields->back())};
 }
 
 }  // namespace troupe::data

@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "core/printable.h"
-#include "data/file_patterns.h"
 #include "data/problems/records.h"
+#include "data/selection.h"
 #include "launcher/commands.h"
 #include "launcher/ranks.h"
 #include "training/open_data.h"
@@ -37,11 +37,18 @@ void convert_pairs(FileSystem& fs, const DatagenArguments& arguments,
   if (given.train.empty()) {
     throw InputError(arguments.problem + " needs your pairs, as in data.train=pairs.tsv");
   }
-  const auto train = data::find_files(fs, given.train, data::Split::kTrain, {arguments.dir});
-  const auto dev = data::find_files(fs, given.eval, data::Split::kEval, {arguments.dir});
+  const data::DatasetOptions options{.train = given.train,
+                                     .eval = given.eval,
+                                     .outputs = {arguments.dir},
+                                     .model = arguments.problem,
+                                     .has_encoder = true};
+  const auto dev = data::select_eval(fs, options);
+  const auto train = data::select_train(fs, options, dev);
+  if (train.size() > 1)
+    throw InputError("data.train: datagen writes each pair once, and takes no weights");
   const auto encoders = data::feature_encoders(arguments.problem, {fs, given.tokenizer});
-  records.convert(RecordSplit::kTrain, train, encoders, threads);
-  if (!dev.empty()) records.convert(RecordSplit::kDev, dev, encoders, threads);
+  records.convert(RecordSplit::kTrain, train.front().files, encoders, threads);
+  if (!dev.empty()) records.convert(RecordSplit::kDev, dev.front().files, encoders, threads);
 }
 
 void write_records(const DatagenArguments& arguments, int threads) {

@@ -16,7 +16,20 @@
 namespace troupe::data {
 namespace {
 
-constexpr std::string_view kMeaningSuffix = ".ids.txt";
+constexpr std::array<std::string_view, 3> kSplitNames = {"train", "dev", "test"};
+
+Path meaning_file(const Path& folder, const std::string& problem) {
+  return folder / (problem + ".ids.txt");
+}
+
+void check_meaning(FileSystem& fs, const Path& file, const FeatureEncoders& encoders) {
+  if (!exists(fs, file)) return;
+  if (const std::string stored = read_file(fs, file); stored != encoders.targets->meaning()) {
+    throw InputError(fmt::format(
+        "the records in {:?} were made with another data.tokenizer: their ids are {:?}, not {:?}",
+        parent_of(file).native(), stored.substr(0, 200), encoders.targets->meaning()));
+  }
+}
 
 std::string shard_name(const std::string& prefix, std::size_t shard, std::size_t shards) {
   return fmt::format("{}{:05}-of-{:05}", prefix, shard, shards);
@@ -70,25 +83,13 @@ std::vector<Path> ProblemRecords::find_or_draw(RecordSplit split) const {
 
 void ProblemRecords::convert(RecordSplit split, const std::vector<Path>& files,
                              const FeatureEncoders& encoders, int threads) const {
-  check_meaning(encoders);
+  check_meaning(fs_, meaning_file(dir_, name_), encoders);
   write(split, [&](const auto& add) {
     for (const Path& file : files) {
       read_pairs(fs_, file, encoders, threads, [&](const Pair& pair, std::int64_t) { add(pair); });
     }
   });
-  replace_file(fs_, into_ / fmt::format("{}{}", name_, kMeaningSuffix),
-               encoders.targets->meaning());
-}
-
-void ProblemRecords::check_meaning(const FeatureEncoders& encoders) const {
-  const Path file = dir_ / fmt::format("{}{}", name_, kMeaningSuffix);
-  if (!exists(fs_, file)) return;
-  if (const std::string stored = read_file(fs_, file); stored != encoders.targets->meaning()) {
-    throw InputError(fmt::format(
-        "the records in {:?} were made with another data.tokenizer: their ids are {:?}, "
-        "not {:?}",
-        dir_.native(), stored.substr(0, 200), encoders.targets->meaning()));
-  }
+  replace_file(fs_, meaning_file(into_, name_), encoders.targets->meaning());
 }
 
 const ProblemSplit& ProblemRecords::plan(RecordSplit split) const {
@@ -97,8 +98,7 @@ const ProblemSplit& ProblemRecords::plan(RecordSplit split) const {
 }
 
 std::string ProblemRecords::prefix(RecordSplit split) const {
-  return fmt::format("{}-{}-", name_,
-                     std::array{"train", "dev", "test"}.at(static_cast<std::size_t>(split)));
+  return fmt::format("{}-{}-", name_, kSplitNames.at(static_cast<std::size_t>(split)));
 }
 
 std::vector<Path> ProblemRecords::present(const Path& folder, RecordSplit split) const {
@@ -159,6 +159,16 @@ void ProblemRecords::write(RecordSplit split, const Producer& produce) const {
     }
   }
   for (StagedFile& shard : shards) shard.commit();
+}
+
+void check_record_meaning(FileSystem& fs, const Path& file, const FeatureEncoders& encoders) {
+  if (!has_shard_name(file)) return;
+  const std::string name = file.filename();
+  for (const std::string_view split : kSplitNames) {
+    const std::size_t end = name.rfind(fmt::format("-{}-", split));
+    if (end == std::string::npos) continue;
+    check_meaning(fs, meaning_file(parent_of(file), name.substr(0, end)), encoders);
+  }
 }
 
 }  // namespace troupe::data

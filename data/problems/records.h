@@ -36,9 +36,6 @@ class ProblemRecords {
   void convert(RecordSplit split, const std::vector<Path>& files, const FeatureEncoders& encoders,
                int threads) const;
 
-  /// Throws InputError if `convert` wrote the files with ids of another meaning.
-  void check_meaning(const FeatureEncoders& encoders) const;
-
  private:
   using Producer = std::function<void(const std::function<void(const Pair&)>&)>;
 
@@ -54,5 +51,8 @@ class ProblemRecords {
   Path dir_;
   Path into_;
 };
+
+/// Throws InputError if `ProblemRecords::convert` wrote `file` with ids of another meaning.
+void check_record_meaning(FileSystem& fs, const Path& file, const FeatureEncoders& encoders);
 
 }  // namespace troupe::data

@@ -26,11 +26,29 @@ Json parse_json(FileSystem& fs, const Path& file, std::int64_t offset, std::stri
   }
 }
 
-void check_not_list(FileSystem& fs, const Path& file, std::int64_t offset, std::string_view line) {
-  if (!line_content(line).starts_with('[')) return;
-  refuse_at(fs, file, offset,
-            "this starts a JSON list, but each line must hold one object; `jq -c '.[]'` converts "
-            "such a file");
+void check_start(FileSystem& fs, const Path& file, std::int64_t offset, std::string_view line) {
+  try {
+    check_starts_object(line_content(line));
+  } catch (const InputError& error) {
+    refuse_at(fs, file, offset, error.what());
+  }
+}
+
+/// As text, the model would learn the braces and the escapes, and the questions with the answers.
+void check_not_misnamed(TextReader& reader) {
+  constexpr std::size_t kMostLookedAt = 1 << 20;
+  if (!line_content(reader.view(0, 4)).starts_with('{')) return;
+  const std::string_view start = reader.view(0, kMostLookedAt).substr(0, kMostLookedAt);
+  Json first;
+  try {
+    first = Json::parse(line_content(start.substr(0, line_size(start))));
+  } catch (const InputError&) {
+    return;
+  }
+  if (first["text"].is_null() && first["messages"].is_null() && first["completion"].is_null()) {
+    return;
+  }
+  refuse_line(reader.path(), 1, "this is JSON Lines, but not named so; end its name in .jsonl");
 }
 
 const std::string& text_of(FileSystem& fs, const Path& file, std::int64_t offset,
@@ -97,6 +115,7 @@ DocumentReader::DocumentReader(FileSystem& fs, const SourceFile& file, Tokenizer
   if (!tokenizer_.is_bytes() || file.format != FileFormat::kText) {
     check_not_utf16(file.path, reader_.view(0, 4));
   }
+  if (!tokenizer_.is_bytes() && file.format == FileFormat::kText) check_not_misnamed(reader_);
 }
 
 bool DocumentReader::read(Range range, const Emit& emit) {
@@ -166,7 +185,7 @@ void DocumentReader::read_lines(Range range, const Emit& emit) {
 }
 
 std::int64_t DocumentReader::read_long_line(std::int64_t start, const Emit& emit) {
-  check_not_list(fs_, file_.path, start, reader_.view(start, 8).substr(0, 8));
+  check_start(fs_, file_.path, start, reader_.view(start, 8).substr(0, 8));
   std::string rest;
   TextFinder finder;
   bool streamed = false;
@@ -253,7 +272,7 @@ void encode_fragment(FileSystem& fs, const Fragment& fragment, const Tokenizer& 
     at += size + 1;
     const std::string_view line = line_content(rest.substr(0, size));
     if (line.empty()) continue;
-    check_not_list(fs, path, offset, line);
+    check_start(fs, path, offset, line);
     encode(text_of(fs, path, offset, parse_json(fs, path, offset, line, true)), true, true);
   }
 }

@@ -124,4 +124,17 @@ std::int32_t Json::id() const {
   return static_cast<std::int32_t>(number);
 }
 
+void check_starts_object(std::string_view line) {
+  if (line.starts_with('[')) {
+    throw InputError(
+        "this starts a JSON list, but each line must hold one object; `jq -c '.[]'` converts such "
+        "a file");
+  }
+  if (line == "{") {
+    throw InputError(
+        "this object goes on in the next line, but each line must hold a whole one; `jq -c .` "
+        "converts such a file");
+  }
+}
+
 }  // namespace troupe::data

@@ -38,4 +38,8 @@ struct Json {
   [[nodiscard]] std::int32_t id() const;
 };
 
+/// For a line of JSON Lines, or its start. Throws InputError, with a way to convert the file, if it
+/// is that of a list or of an object that is spread over several lines.
+void check_starts_object(std::string_view line);
+
 }  // namespace troupe::data

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "data/problems/problem.h"
+#include "data/text/tokenize.h"
 #include "tests/examples/samples.h"
 
 namespace troupe::data {
@@ -103,6 +104,73 @@ TEST_F(Examples, PairsLoseOnlyTheQuotesThatASpreadsheetAdded) {
   EXPECT_EQ(sources("\"a\"\t\"x\"\nb\ty\t\n"), R"("a"b)");
   EXPECT_EQ(sources("\"a \"\"b\"\"\"\tx\n"), R"(a "b")");
   EXPECT_EQ(sources("\"a\" or \"b\"\tx\n"), R"("a" or "b")");
+  EXPECT_EQ(sources("\"a, b\"\tx\nc\ty\n"), "a, bc");
+  EXPECT_EQ(sources("\"a, b\"\tx\nc\ty, z\n"), R"("a, b"c)");
+}
+
+TEST_F(Examples, AHeaderIsNoPair) {
+  const auto options = [&](const std::string& lines) {
+    return DatasetOptions{.train = {dir_.write("a.tsv", lines)}, .has_encoder = true};
+  };
+  const Fingerprint expected = open(options(unequal_pairs(5))).fingerprint();
+  for (const char* header : {"source\ttarget\n", "\n\"Input_Text\"\t\"Target text\"\r\n"}) {
+    EXPECT_EQ(open(options(header + unequal_pairs(5))).fingerprint(), expected);
+  }
+  EXPECT_EQ(open(options("source\tQuelle\nsource\ttarget\n")).summary(), "2 examples for training");
+  EXPECT_THAT(refusal(options("target\tsource\na\tb\n")), HasSubstr("line 1: this header puts"));
+}
+
+TEST_F(Examples, MayHaveColumnsThatAddNothing) {
+  const std::string messages =
+      R"("messages": [{"role": "system", "content": "s"}, {"role": "assistant", "content": "a")";
+  DatasetOptions options{.train = {dir_.write("a.jsonl", "{" + messages + "}]}")},
+                         .tokenizer = write_chat_tokenizer(dir_)};
+  const Fingerprint expected = open(options).fingerprint();
+  dir_.write("a.jsonl", R"({"id": 7, "system": "s", "tools": "[]", )" + messages +
+                            R"(, "tool_calls": null, "thinking": ""}]})");
+  EXPECT_EQ(open(options).fingerprint(), expected);
+}
+
+TEST_F(Examples, InAJsonFileThatIsNotLinesGetAWayToConvertThem) {
+  for (const bool has_encoder : {false, true}) {
+    for (const char* text : {"[\n{}\n]", "{\n\"prompt\": \"a\"}"}) {
+      EXPECT_THAT(refusal({.train = {dir_.write("a.json", text)}, .has_encoder = has_encoder}),
+                  HasSubstr("`jq -c"));
+    }
+  }
+}
+
+TEST_F(Examples, WithCharactersThatTheTokenizerLacksAreCounted) {
+  const std::string tokenizer =
+      dir_.write("letters.json",
+                 R"({"added_tokens": [{"id": 0, "content": "<unk>", "special": true}],
+          "model": {"type": "Unigram", "unk_id": 0, "vocab": [["<unk>", 0], ["a", -1]]}})");
+  const std::string file =
+      dir_.write("a.jsonl", completion("a", "aa") + completion("a", "{a}") + completion("b", "a"));
+  for (const bool has_encoder : {false, true}) {
+    EXPECT_THAT(open({.train = {file}, .tokenizer = tokenizer, .has_encoder = has_encoder}).notes(),
+                ElementsAre(AllOf(HasSubstr("in 2 of the examples"), HasSubstr("a.jsonl\":2"))));
+  }
+}
+
+TEST_F(Examples, AFolderLeavesOutWhatIsHeldOutAndWhatRunsWrote) {
+  dir_.write("set/train.jsonl", unequal_completions(5));
+  const std::string test = dir_.write("set/test.jsonl", unequal_completions(2));
+  dir_.write("set/earlier/config.toml", "[run]");
+  dir_.write("set/earlier/metrics.jsonl", "{}");
+  const Dataset dataset = open({.train = {dir_ / "set/."}, .eval = {test}});
+  EXPECT_EQ(dataset.summary(), "5 examples for training, 2 examples for evaluation");
+  EXPECT_THAT(dataset.notes(), IsEmpty());
+  EXPECT_THAT(open({.train = {dir_ / "set"}, .eval = {dir_ / "set"}}).notes(),
+              ElementsAre(HasSubstr("not held out")));
+}
+
+TEST_F(Examples, TakeTheTokenizerOfShardsAnywhereInAMixture) {
+  const auto folder = [&](const std::string& /*key*/) { return dir_ / "shards"; };
+  write_shards(fs_, {dir_.write("a.txt", std::string(100, 'a'))},
+               Tokenizer(fs_, write_chat_tokenizer(dir_)), folder, {}, {});
+  const std::string answers = dir_.write("a.jsonl", completion("q", "a"));
+  EXPECT_EQ(open({.train = {answers + "@1", folder("").native() + "@1"}}).vocab(), 258);
 }
 
 TEST_F(Examples, ABrokenLineIsRefusedWithItsPlaceAndLeavesNothing) {
@@ -112,6 +180,10 @@ TEST_F(Examples, ABrokenLineIsRefusedWithItsPlaceAndLeavesNothing) {
       {R"({"question": "a"})", "expected an object with"},
       {R"({"messages": [{"role": "user"}]})", R"("content" must be a string)"},
       {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})", "\"tool_calls\" is not"},
+      {R"({"messages": [{"role": "user"}], "tools": "[{}]"})", "\"tools\" is not"},
+      {R"({"messages": [{"role": "user"}], "system": "s"})", "\"system\" is not"},
+      {R"({"prompt": "a", "completion": "b", "system": "s"})", "\"system\" is not"},
+      {R"({"messages": [{"reasoning_content": "r"}]})", "\"reasoning_content\" is not"},
       {completion("a", "\xE9"), ""},
       {std::string(100'000, '['), ""}};
   const std::string tokenizer = write_chat_tokenizer(dir_);
@@ -141,6 +213,7 @@ TEST_F(Examples, OfTheWrongKindAreRefused) {
   EXPECT_THAT(refusal({.train = {text}, .has_encoder = true}), HasSubstr("learns from pairs"));
   EXPECT_THAT(refusal({.train = {pairs}}), HasSubstr("for a model with an encoder"));
   EXPECT_EQ(refusal({.train = {pairs}, .raw = true}), "accepted");
+  EXPECT_THAT(refusal({.train = {pairs}, .raw = true, .has_encoder = true}), HasSubstr("data.raw"));
   EXPECT_THAT(refusal({.train = {fixture("identity.tfrecord.gz")}}), HasSubstr("with an encoder"));
   EXPECT_THAT(refusal({.problem = "algorithmic_shift_decimal40"}), HasSubstr("with an encoder"));
   EXPECT_THAT(refusal({.train = {text}, .batch_tokens = 9}), HasSubstr("is for examples"));

@@ -182,6 +182,9 @@ TEST_F(Problems, PairsAreDealtToShardsAndShuffled) {
   for (int i = 0; i < 20; ++i) EXPECT_EQ(symbols.at(i), 10 * i + 3);
   EXPECT_THAT(refusal({.problem = "text_to_text", .has_encoder = true}),
               HasSubstr("another data.tokenizer"));
+  EXPECT_THAT(
+      refusal({.train = {shards[3]}, .tokenizer = write_chat_tokenizer(dir_), .has_encoder = true}),
+      HasSubstr("another data.tokenizer"));
 
   // As after a kill between two renames.
   fs_.remove(shards[9]);

@@ -144,11 +144,13 @@ TEST(ExampleRuns, AMistakeLeavesNothingBehind) {
 TEST(Datagen, WritesPairsThatTrainingReads) {
   const TrainingRun run({"data.train=", "data.problem=text_to_text", "train.steps=1"});
   const std::string folder = run.files / "records";
-  const Arguments command{"datagen", "text_to_text", folder,
-                          "data.train=" + run.files.write("a.tsv", unequal_pairs(25))};
+  const Arguments command{
+      "datagen", "text_to_text", folder,
+      "data.train=" + parent_of(run.files.write("set/a.tsv", unequal_pairs(25))).native(),
+      "data.eval=" + run.files.write("set/b.tsv", unequal_pairs(3))};
   ASSERT_EQ(run_troupe(command).code, 0);
-  EXPECT_THAT(run.train({"data.dir=" + folder}).out, HasSubstr("25 examples for training"));
-  run.files.write("a.tsv", unequal_pairs(26));
+  EXPECT_THAT(run.train({"data.dir=" + folder}).out, HasSubstr("25 examples for training, 3 "));
+  run.files.write("set/a.tsv", unequal_pairs(26));
   expect_failure(run_troupe(command), 2, "another set of records");
   expect_failure(run_troupe({"datagen", "text_to_txt", folder}), 2, "'text_to_text'");
   EXPECT_THAT(run_troupe({"list", "problems"}).out, HasSubstr(kProblem));

@@ -122,6 +122,15 @@ TEST_F(Reading, RefusesBadTextWithItsPlace) {
   }
 }
 
+TEST_F(Reading, JsonLinesUnderAnotherNameAreNotTakenForText) {
+  for (const char* line : {R"({"id": 1, "text": "a"})", "\uFEFF{\"messages\": []}\r\n{}"}) {
+    EXPECT_THAT(refusal_of([&] { ids("a.jsonl.txt", line); }), HasSubstr("end its name in .jsonl"));
+  }
+  for (const char* text : {"{ a brace }", R"({"id": 1})"}) {
+    EXPECT_EQ(ids("a.txt", text), line_of_ids(text));
+  }
+}
+
 TEST_F(Reading, RefusesWhatIsOverTheLimits) {
   const std::string megabyte = zstandard(std::string(1 << 20, 'a'));
   std::string packed;
