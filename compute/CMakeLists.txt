@@ -6,8 +6,8 @@ find_package(hwy REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 set(simd_sources
-  cpu/activations.cpp cpu/attention.cpp cpu/kernels.cpp cpu/norms.cpp cpu/positions.cpp
-  cpu/thin_matmul.cpp)
+  cpu/activations.cpp cpu/attention.cpp cpu/kernels.cpp cpu/lstm.cpp cpu/norms.cpp
+  cpu/positions.cpp cpu/thin_matmul.cpp)
 troupe_library(compute
   SOURCES
     arena.cpp

@@ -97,6 +97,21 @@ class Backend {
   virtual void attention_backward(const AttentionBackwardArgs& args) = 0;
   virtual void lstm_step(const LstmStepArgs& args) = 0;
   virtual void lstm_step_backward(const LstmStepBackwardArgs& args) = 0;
+  /// All time steps, each after `recurrent` = `hidden` * weights^T. Ignores `args.step.time`.
+  virtual void lstm(LstmStepArgs args, const Matrix& weights) {
+    for (args.step.time = 0; args.step.time < args.step.segments.longest; ++args.step.time) {
+      matmul({.a = args.hidden, .b = weights, .out = args.recurrent, .transpose_b = true});
+      lstm_step(args);
+    }
+  }
+  /// All time steps from the last, each followed by `d_next_hidden` = `d_recurrent` * weights. So
+  /// `d_next_hidden` may start as garbage, and ends as the gradient of the first hidden state.
+  virtual void lstm_backward(LstmStepBackwardArgs args, const Matrix& weights) {
+    for (args.step.time = args.step.segments.longest - 1; args.step.time >= 0; --args.step.time) {
+      lstm_step_backward(args);
+      matmul({.a = args.d_recurrent, .b = weights, .out = args.d_next_hidden});
+    }
+  }
   virtual void cross_entropy(const CrossEntropyArgs& args) = 0;
 
   /// Runs the formula of the same name on the device.

@@ -119,8 +119,6 @@ class Learner {
   [[nodiscard]] std::vector<const ParameterSpec*> parameters() const;
   /// What the optimizer keeps for one of them. Nothing, unless the learner trains.
   [[nodiscard]] std::vector<SlotSpec> slots(const ParameterSpec& parameter) const;
-  /// AdamW's. Use `slots` instead.
-  [[nodiscard]] static std::vector<std::string> slot_names() { return {"m", "v"}; }
   /// This rank's share of the state; no piece is empty. Only `update` changes the values, so from
   /// `finish_step` until then another thread may read them with Backend::download_settled.
   [[nodiscard]] std::span<const StatePiece> state() const;

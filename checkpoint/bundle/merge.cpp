@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <unordered_map>
 
 #include "checkpoint/bundle/index.h"
 #include "checkpoint/bundle/thread_team.h"
@@ -16,7 +17,7 @@ namespace {
 struct Input {
   Path prefix;
   Path identity;
-  /// Its entries move on: those with slices into the plan, and the others into `stored`.
+  /// Its entries move on: the lists of slices into the plan, and the others into `stored`.
   BundleIndex index;
   bool is_destination = false;
   EncodedEntries stored;
@@ -62,14 +63,14 @@ std::optional<Input> read_input(FileSystem& fs, const Path& prefix, bool allow_m
 }
 
 /// Adds the slices of a tensor of which an earlier input has some too.
-void join_slices(Entry& known, const std::string& key, Entry& entry, const Path& source) {
+void join_slices(Entry& known, const std::string& key, const Entry& entry, const Path& source) {
   if (known.dtype != entry.dtype || known.shape != entry.shape) {
     throw InputError(fmt::format("cannot merge: '{}' is {} {} in {}, but {} {} in an earlier input",
                                  key, name_of(entry.dtype), troupe::to_string(entry.shape),
                                  source.string(), name_of(known.dtype),
                                  troupe::to_string(known.shape)));
   }
-  std::ranges::move(entry.slices, std::back_inserter(known.slices));
+  std::ranges::copy(entry.slices, std::back_inserter(known.slices));
 }
 
 /// A data file of the merged bundle, before it has its new name.
@@ -82,6 +83,8 @@ struct Plan {
   std::vector<Input> inputs;
   /// With only the entries that list slices, which are few however many shards there are.
   BundleIndex index;
+  /// The same entries, for the many lookups.
+  std::unordered_map<std::string_view, Entry*> sliced;
   std::vector<Source> sources;
 };
 
@@ -102,21 +105,16 @@ void add_input(Plan& plan, Input given) {
   }
   auto& entries = input.index.entries;
   if (entries.empty()) return;
-  for (auto place = entries.begin(); place != entries.end();) {
-    auto& [key, entry] = *place;
+  for (auto& [key, entry] : entries) {
     entry.shard += static_cast<int>(plan.sources.size());
-    if (entry.slices.empty()) {
-      ++place;
-      continue;
-    }
-    const auto [known, is_new] = plan.index.entries.try_emplace(key);
-    if (is_new) {
-      known->second = std::move(entry);
-      input.first_to_slice.push_back(key);
+    if (entry.slices.empty()) continue;
+    if (const auto known = plan.sliced.find(key); known != plan.sliced.end()) {
+      join_slices(*known->second, key, entry, input.prefix);
     } else {
-      join_slices(known->second, key, entry, input.prefix);
+      auto& [own_key, own_entry] = *plan.index.entries.emplace(key, entry).first;
+      plan.sliced.emplace(own_key, &own_entry);
+      input.first_to_slice.push_back(key);
     }
-    place = entries.erase(place);
   }
   add_sources(plan, input);
 }
@@ -144,6 +142,8 @@ Plan plan_merge(FileSystem& fs, std::span<const Path> prefixes, const Path& dest
     }
     for_each_shard(plan.inputs.size() - known, [&](std::size_t at) {
       Input& input = plan.inputs[known + at];
+      std::erase_if(input.index.entries,
+                    [](const auto& entry) { return !entry.second.slices.empty(); });
       input.stored = EncodedEntries(input.index);
       input.index.entries.clear();
     });
@@ -155,13 +155,35 @@ Plan plan_merge(FileSystem& fs, std::span<const Path> prefixes, const Path& dest
   return plan;
 }
 
+/// Sorts each tensor's rows apart, as inputs in rank order leave those sorted already.
+std::vector<IndexRow> sorted_rows(const Plan& plan, const EncodedEntries& sliced) {
+  std::unordered_map<std::string_view, std::vector<IndexRow>> by_tensor;
+  const auto add = [&](const EncodedEntries& entries) {
+    for (const IndexRow& row : entries.rows()) {
+      // A slice's key starts with its tensor's name between two zero bytes.
+      const std::size_t end = row.key.find('\0', 1);
+      by_tensor[end == std::string_view::npos ? row.key : row.key.substr(0, end + 1)].push_back(
+          row);
+    }
+  };
+  add(sliced);
+  for (const Input& input : plan.inputs) add(input.stored);
+
+  std::vector<std::pair<std::string_view, std::vector<IndexRow>>> tensors(
+      std::move_iterator(by_tensor.begin()), std::move_iterator(by_tensor.end()));
+  std::ranges::sort(tensors, {}, [](const auto& tensor) { return tensor.first; });
+  std::vector<IndexRow> all;
+  for (auto& [name, rows] : tensors) {
+    if (!std::ranges::is_sorted(rows, {}, &IndexRow::key))
+      std::ranges::sort(rows, {}, &IndexRow::key);
+    all.insert(all.end(), rows.begin(), rows.end());
+  }
+  return all;
+}
+
 std::string merged_index(const Plan& plan) {
   const EncodedEntries sliced(plan.index);
-  std::vector<IndexRow> rows = sliced.rows();
-  for (const Input& input : plan.inputs) {
-    std::ranges::copy(input.stored.rows(), std::back_inserter(rows));
-  }
-  std::ranges::stable_sort(rows, {}, &IndexRow::key);
+  const std::vector<IndexRow> rows = sorted_rows(plan, sliced);
   const auto repeat = std::ranges::adjacent_find(rows, {}, &IndexRow::key);
   if (repeat == rows.end()) return encode_index(plan.index, rows);
 

@@ -1,6 +1,7 @@
 // Boxes cut out of tensors.
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -20,8 +21,8 @@ struct Extent {
   bool operator==(const Extent&) const = default;
 };
 
-/// An extent for each axis.
-using Slice = std::vector<Extent>;
+/// An extent for each axis. A checkpoint of thousands of ranks has about a million of these.
+using Slice = boost::container::small_vector<Extent, 2>;
 
 Slice whole_slice(const Shape& shape);
 

@@ -213,12 +213,25 @@ class CpuBackend final : public Backend {
 
   void lstm_step(const LstmStepArgs& args) override {
     team_.split_rows(args.recurrent,
-                     [&](Range segments) { activations_[args.gates].lstm_step(args, segments); });
+                     [&](Range segments) { lstm_[args.gates].step(args, segments); });
   }
 
   void lstm_step_backward(const LstmStepBackwardArgs& args) override {
-    team_.split_rows(args.d_recurrent, [&](Range segments) {
-      activations_[args.gates].lstm_step_backward(args, segments);
+    team_.split_rows(args.d_recurrent,
+                     [&](Range segments) { lstm_[args.gates].step_backward(args, segments); });
+  }
+
+  void lstm(LstmStepArgs args, const Matrix& weights) override {
+    if (!fits_each_core(weights)) return Backend::lstm(args, weights);
+    for_lstm_parts(args.step, weights, [&](Range segments, float* scratch) {
+      lstm_[weights].layer(args, weights, segments, scratch);
+    });
+  }
+
+  void lstm_backward(LstmStepBackwardArgs args, const Matrix& weights) override {
+    if (!fits_each_core(weights)) return Backend::lstm_backward(args, weights);
+    for_lstm_parts(args.step, weights, [&](Range segments, float* scratch) {
+      lstm_[weights].layer_backward(args, weights, segments, scratch);
     });
   }
 
@@ -254,6 +267,19 @@ class CpuBackend final : public Backend {
       std::memcpy(to.slice_rows(r, 1).data, from.slice_rows(r, 1).data,
                   from.cols * size_of(to.dtype));
     }
+  }
+
+  /// Then each thread takes its own sequences through a layer, and never waits for the others.
+  static bool fits_each_core(const Matrix& weights) { return weights.bytes() <= (512U << 10U); }
+
+  template <class Body>
+  void for_lstm_parts(const LstmStep& step, const Matrix& weights, const Body& body) {
+    const std::int64_t count = step.segments.count;
+    const Matrix scratch =
+        team_.scratch(lstm_[weights].scratch_bytes(ceil_div(count, team_.size()), weights));
+    team_.split(count, count * weights.size(), [&](int part, Range segments) {
+      if (!segments.empty()) body(segments, row_of(scratch, part));
+    });
   }
 
   template <class Body>
@@ -328,6 +354,7 @@ class CpuBackend final : public Backend {
   PerType<Kernels> kernels_{select_kernels};
   PerType<NormKernels> norms_{select_norm_kernels};
   PerType<ActivationKernels> activations_{select_activation_kernels};
+  PerType<LstmKernels> lstm_{select_lstm_kernels};
   PerType<PositionKernels> positions_{select_position_kernels};
   PerType<AttentionKernels> attention_{select_attention_kernels};
   OneDnnMatmul matmul_;

@@ -65,8 +65,16 @@ struct NormKernels {
 struct ActivationKernels {
   void (*activation)(const ActivationArgs& args, Range rows);
   void (*activation_backward)(const ActivationBackwardArgs& args, Range rows);
-  void (*lstm_step)(const LstmStepArgs& args, Range segments);
-  void (*lstm_step_backward)(const LstmStepBackwardArgs& args, Range segments);
+};
+
+struct LstmKernels {
+  void (*step)(const LstmStepArgs& args, Range segments);
+  void (*step_backward)(const LstmStepBackwardArgs& args, Range segments);
+  /// For the next two, which take some segments through all their steps.
+  std::size_t (*scratch_bytes)(std::int64_t segments, const Matrix& weights);
+  void (*layer)(LstmStepArgs args, const Matrix& weights, Range segments, float* scratch);
+  void (*layer_backward)(LstmStepBackwardArgs args, const Matrix& weights, Range segments,
+                         float* scratch);
 };
 
 struct PositionKernels {
@@ -95,6 +103,7 @@ struct AttentionKernels {
 Kernels select_kernels(DType dtype);
 NormKernels select_norm_kernels(DType dtype);
 ActivationKernels select_activation_kernels(DType dtype);
+LstmKernels select_lstm_kernels(DType dtype);
 PositionKernels select_position_kernels(DType dtype);
 AttentionKernels select_attention_kernels(DType dtype);
 std::string selected_instruction_set();

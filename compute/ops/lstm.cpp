@@ -32,7 +32,7 @@ Buffer copy_or_zeros(Tape& tape, const Buffer& state, DType dtype, std::int64_t 
   return copy;
 }
 
-void backward(Tape& tape, const Parameter& recurrent, LstmStep step, const History& history,
+void backward(Tape& tape, const Parameter& recurrent, const LstmStep& step, const History& history,
               const Slots& slots) {
   Arena& arena = tape.arena();
   const Operand weights = weights_of(tape, "weight", &recurrent);
@@ -44,12 +44,9 @@ void backward(Tape& tape, const Parameter& recurrent, LstmStep step, const Histo
   const Buffer d_hidden = arena.allocate(weights.dtype, sequences, weights.cols);
   const Buffer d_recurrent = arena.allocate(weights.dtype, sequences, weights.rows);
   const Buffer d_gates = arena.allocate_like(history.gates);
-  for (step.time = step.segments.longest - 1; step.time >= 0; --step.time) {
-    // No segment reads `d_hidden` before the first product has written it.
-    tape.backend().lstm_step_backward({step, history.gates, history.cell_before, d_out,
-                                       d_last_hidden, d_hidden, d_cell, d_gates, d_recurrent});
-    tape.backend().matmul({.a = d_recurrent, .b = weights, .out = d_hidden});
-  }
+  tape.backend().lstm_backward({step, history.gates, history.cell_before, d_out, d_last_hidden,
+                                d_hidden, d_cell, d_gates, d_recurrent},
+                               weights);
   const GradientOf d_weights(tape, &recurrent);
   tape.backend().matmul({.a = d_gates,
                          .b = history.hidden_before,
@@ -67,7 +64,7 @@ void backward(Tape& tape, const Parameter& recurrent, LstmStep step, const Histo
   tape.add_gradient(slots.first_cell, d_cell);
 }
 
-LstmResult run(Tape& tape, const Tensor& x, const Lstm& layer, LstmStep step,
+LstmResult run(Tape& tape, const Tensor& x, const Lstm& layer, const LstmStep& step,
                const LstmState& first) {
   Arena& arena = tape.arena();
   const Tensor gates = linear(tape, x, layer.input);
@@ -81,11 +78,9 @@ LstmResult run(Tape& tape, const Tensor& x, const Lstm& layer, LstmStep step,
                         arena.allocate(DType::kFloat32, tokens, width)};
   const Buffer out = arena.allocate(weights.dtype, tokens, width);
   const Buffer recurrent = arena.allocate(weights.dtype, sequences, weights.rows);
-  for (step.time = 0; step.time < step.segments.longest; ++step.time) {
-    tape.backend().matmul({.a = hidden, .b = weights, .out = recurrent, .transpose_b = true});
-    tape.backend().lstm_step({step, history.gates, recurrent, hidden, cell, out,
-                              history.hidden_before, history.cell_before});
-  }
+  tape.backend().lstm({step, history.gates, recurrent, hidden, cell, out, history.hidden_before,
+                       history.cell_before},
+                      weights);
   tape.report(name_at("lstm", *layer.recurrent.weight), Pass::kForward,
               {{"gates", gates.values},
                {"first_hidden", first.hidden.values},

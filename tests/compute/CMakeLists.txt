@@ -17,7 +17,8 @@ target_link_libraries(compute_op_suite PUBLIC troupe_compute GTest::gmock
 target_compile_options(compute_op_suite PRIVATE -O0)
 
 troupe_test(cpu_backend
-  SOURCES cpu_backend_under_test.cpp host_test.cpp large_matmul_test.cpp ranks_test.cpp
+  SOURCES cpu_backend_under_test.cpp host_test.cpp large_matmul_test.cpp lstm_layer_test.cpp
+    ranks_test.cpp
   LIBRARIES compute_op_suite hwy::hwy)
 foreach(isa AVX2 SSE41)
   add_test(NAME CpuBackend.LimitedTo${isa} COMMAND cpu_backend_test --gtest_brief=1)
