@@ -30,6 +30,18 @@ void store_gates(const Gates& gates, T* to, int64_t width, Lanes n) {
   store(gates.output, to + 3 * width, n);
 }
 
+/// A step's rows lie far apart, so each is asked for a step early, a line at a time.
+template <class T>
+void prefetch_at(const T* element, int64_t distance) {
+  __builtin_prefetch(element + distance, 0, 2);
+}
+
+template <class T>
+void prefetch_gates(const T* row, int64_t i, int64_t distance) {
+  prefetch_at(row + 4 * i, distance);
+  prefetch_at(row + 4 * i + 2 * kLanes, distance);
+}
+
 template <class T>
 TROUPE_KERNEL void lstm_step(const LstmStepArgs& args, Range segments) {
   const int64_t width = args.hidden.cols;
@@ -43,7 +55,12 @@ TROUPE_KERNEL void lstm_step(const LstmStepArgs& args, Range segments) {
     T* out = row_of<T>(args.out, row);
     T* hidden_before = row_of<T>(args.hidden_before, row);
     auto* cell_before = row_of<float>(args.cell_before, row);
+    const int64_t next = args.step.reversed ? -width : width;
     for_vectors(0, width, [&](int64_t i, auto n) {
+      prefetch_gates(gates, i, 4 * next);
+      prefetch_at(out + i, next);
+      prefetch_at(hidden_before + i, next);
+      prefetch_at(cell_before + i, next);
       const Gates a = load_gates(gates + i, width, n);
       const Gates b = load_gates(recurrent + i, width, n);
       const Gates open = Gates{a.input + b.input, a.forget + b.forget, a.candidate + b.candidate,
@@ -79,7 +96,12 @@ TROUPE_KERNEL void lstm_step_backward(const LstmStepBackwardArgs& args, Range se
     const auto* cell_before = row_of<float>(args.cell_before, row);
     T* d_row = row_of<T>(args.d_gates, row);
     auto* d_cells = row_of<float>(args.d_cell, s);
+    const int64_t next = args.step.reversed ? width : -width;
     for_vectors(0, width, [&](int64_t i, auto n) {
+      prefetch_gates(gates, i, 4 * next);
+      prefetch_gates(d_row, i, 4 * next);
+      prefetch_at(cell_before + i, next);
+      if (d_out != nullptr) prefetch_at(d_out + i, next);
       Floats d_hidden = d_out != nullptr ? load(d_out + i, n) : Floats(0.0F);
       if (d_later != nullptr) d_hidden += load(d_later + i, n);
       Floats d_cell = load(d_cells + i, n);
