@@ -76,14 +76,25 @@ std::string wrap(const std::string& text, std::size_t indent) {
 std::string presets_table() {
   std::string text =
       "\n## Presets\n\n"
+      "What a preset also sets replaces the defaults above. Fine-tuning has\n"
+      "[defaults of its own](data.md#defaults-for-fine-tuning).\n\n"
       "| `model.hparams` | Layers | Width | Heads | Context | Vocabulary | Batch size | Learning "
-      "rate |\n|---|---|---|---|---|---|---|---|\n";
+      "rate | Also sets |\n|---|---|---|---|---|---|---|---|---|\n";
   for (const auto& [name, entry] : compute::presets().entries()) {
     const compute::ModelConfig& model = entry.value.model;
-    text += fmt::format("| {} | {} | {} | {} | {} | {} | {} | {} |\n", name, model.layers,
+    std::string batch = fmt::to_string(entry.value.batch_size);
+    std::string others;
+    for (const auto& [setting, value] : entry.value.recipe) {
+      if (setting == "train.batch_tokens") {
+        batch = value + " tokens";
+      } else {
+        others += fmt::format("`{}={}` ", setting, value);
+      }
+    }
+    text += fmt::format("| {} | {} | {} | {} | {} | {} | {} | {} | {}|\n", name, model.layers,
                         model.width, model.heads, model.context,
-                        model.vocab == 0 ? "the data's" : fmt::to_string(model.vocab),
-                        entry.value.batch_size, entry.value.learning_rate);
+                        model.vocab == 0 ? "the data's" : fmt::to_string(model.vocab), batch,
+                        entry.value.learning_rate, others);
   }
   return text;
 }

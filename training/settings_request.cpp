@@ -107,6 +107,12 @@ SettingsRequest::SettingsRequest(FileSystem& fs, const std::vector<std::string>&
       tokens != line.values.end() && tokens->second != Value(std::int64_t{0})) {
     file.values.erase("train.batch_size");
   }
+  // A resolved file's batch size follows from its tokens and its own length.
+  if (const auto tokens = file.values.find("train.batch_tokens");
+      tokens != file.values.end() && tokens->second != Value(std::int64_t{0}) &&
+      file.values.contains("train.seq_len") && line.values.contains("train.seq_len")) {
+    file.values.erase("train.batch_size");
+  }
   line.values.merge(file.values);
   for (const auto& [name, value] : line.values) {
     find_setting(name).field.set(given_, value);

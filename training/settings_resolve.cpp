@@ -49,9 +49,11 @@ void check_model(Settings& settings, std::vector<std::string>& problems) {
     problems.emplace_back(error.what());
   }
   if (settings.train.seq_len > settings.model.context) {
+    // Only gpt2 has weights for each position.
+    const char* way_out = settings.model.name == "gpt2" ? "" : ", unless you raise model.context";
     problems.push_back(fmt::format(
-        "train.seq_len = {0} is longer than model.context = {1}; the nearest that works is {1}",
-        settings.train.seq_len, settings.model.context));
+        "train.seq_len = {0} is longer than model.context = {1}; the nearest that works is {1}{2}",
+        settings.train.seq_len, settings.model.context, way_out));
   }
 }
 

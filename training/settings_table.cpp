@@ -96,7 +96,8 @@ std::vector<Setting> model_section() {
       {"model.hparams", field(kIn, &S::hparams), choice([] { return compute::presets().names(); }),
        kRefused, "The preset that supplies the sizes, the batch size and the learning rate."},
       {"model.init_from", field(kIn, &S::init_from), kPath, kIgnored,
-       "A run or checkpoint whose weights and model sizes start this run."},
+       "A Hugging Face folder, a run or a checkpoint whose weights and model sizes start this "
+       "run."},
       {"model.layers", field(kIn, &S::layers), integer(1, 1024), kRefused, "The number of blocks.",
        "preset"},
       {"model.width", field(kIn, &S::width), integer(1, 65536), kRefused,

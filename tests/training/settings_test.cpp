@@ -264,6 +264,9 @@ TEST_F(SettingsTest, APresetsBatchInTokensGivesWayToOneInSequences) {
   EXPECT_EQ(by_tokens.train.seq_len, 5);
   EXPECT_EQ(resolved({dir_.write("config.toml", to_toml(by_tokens))}), by_tokens);
   EXPECT_EQ(batch_rows(resolved({dir_ / "config.toml", "train.batch_size=3"}).train), 3);
+  EXPECT_EQ(batch_rows(resolved({dir_ / "config.toml", "train.seq_len=100"}).train), 4096);
+  EXPECT_THAT(refusal({"model.name=transformer", "model.context=8", "train.seq_len=9"}),
+              HasSubstr("unless you raise model.context"));
   EXPECT_EQ(batch_rows(resolved({"model.name=transformer", "train.batch_size=3"}).train), 3);
   EXPECT_THAT(refusal({"model.name=transformer", "train.batch_size=3", "train.batch_tokens=99"}),
               HasSubstr("choose one"));
