@@ -82,6 +82,10 @@ Assessment assess(FileSystem& fs, compute::Communicator& communicator, const std
   const Values given = request.given_values();
   data::Fingerprint expected;
   together(communicator, [&] {
+    check_context(saved, request.given().model.context);
+    if (given.contains("data.tokenizer")) {
+      std::ignore = tokenizer_of(fs, saved, request.given().data.tokenizer, "data.tokenizer");
+    }
     saved.settings = combine(saved.settings, request);
     if (saved.metadata) expected = parse_data_state(saved.metadata->data_state, model).fingerprint;
   });

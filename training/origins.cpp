@@ -167,7 +167,7 @@ void check_weights_suit(const SavedModel& source, const Settings& now, const Val
   for (const Setting& setting : settings_table()) {
     const std::string_view name = setting.name;
     if (setting.section() != "model" || setting.on_resume != OnResume::kRefused ||
-        name == "model.hparams" || (name == "model.context" && now.model.name != "gpt2")) {
+        name == "model.hparams" || (name == "model.context" && !has_fixed_context(now.model))) {
       continue;
     }
     const bool must_match = name.starts_with("model.rope_")

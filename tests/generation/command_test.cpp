@@ -129,6 +129,11 @@ TEST(GenerateWithAnEncoder, StreamsWholeCharactersAndStopsAtTheEndOfTheTarget) {
   EXPECT_EQ(
       run_troupe(generate + Arguments{"--beams=2", "--prompts", files.write("in", "cd\nab\n")}).out,
       "ü\né€\n");
+
+  const Arguments too_long = generate + Arguments{"--prompt=" + std::string(600, 'a'), "--json"};
+  EXPECT_THAT(run_troupe(too_long).err, HasSubstr("a larger model.context"));
+  EXPECT_THAT(run_troupe(too_long + Arguments{"model.context=601"}).out,
+              HasSubstr(R"("prompt_tokens":601)"));
 }
 
 TEST(GenerateWithRealModels, AgreesWithTransformers) {

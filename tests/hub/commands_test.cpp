@@ -209,6 +209,28 @@ TEST(Hub, SettingsCannotChangeWhatTheWeightsMean) {
   succeed(model.fine_tune({"model.dropout=0.1"}));
 }
 
+TEST(Hub, AModelIsUsedOnlyWithItsOwnIdsAndPositions) {
+  const Published model("gpt2");
+  const Path other = model.run.files / "other.json";
+  Json tokenizer = Json::parse(read_file(disk(), model.folder / "tokenizer.json"));
+  std::swap(tokenizer["model"]["vocab"]["a"], tokenizer["model"]["vocab"]["b"]);
+  model.run.files.write(other, tokenizer.dump());
+  for (const Path& saved : {model.folder, model.run.dir()}) {
+    for (const Arguments& use : {Arguments{"eval", saved, "data.eval=" + model.run.text_file},
+                                 Arguments{"generate", saved, "--prompt=a"}}) {
+      EXPECT_THAT(refused(use + Arguments{"data.tokenizer=" + other.string()}),
+                  HasSubstr("data.tokenizer is not the one that the model learned with"));
+      EXPECT_THAT(refused(use + Arguments{"model.context=999"}), HasSubstr("has weights for"));
+    }
+  }
+
+  const Arguments generate = {"generate", model.folder, "--prompt=a", "--max-tokens=4", "--json"};
+  const std::string own = succeed(generate).out;
+  files::rename(model.folder / "tokenizer.json", model.folder / "vocab.json");
+  EXPECT_THAT(refused(generate), HasSubstr("tokenizer.json"));
+  EXPECT_EQ(succeed(generate + Arguments{"data.tokenizer=bytes"}).out, own);
+}
+
 TEST(Export, LeavesOtherFilesAloneAndRefusesWhatDoesNotFit) {
   const Published model;
   const ScratchDir place;

@@ -7,13 +7,12 @@
 #include <utility>
 
 #include "data/problems/problem.h"
-#include "training/data_state.h"
 
 namespace troupe::training {
 namespace {
 
 constexpr auto kSettingsTaken = std::to_array<std::string_view>(
-    {"train.precision", "run.device", "run.threads", "data.tokenizer"});
+    {"train.precision", "run.device", "run.threads", "data.tokenizer", "model.context"});
 
 SavedModel find_with(FileSystem& fs, compute::Communicator& communicator, const std::string& name,
                      const SettingsRequest& request) {
@@ -24,33 +23,30 @@ SavedModel find_with(FileSystem& fs, compute::Communicator& communicator, const 
                                  generation_settings()));
   }
   SavedModel saved = find_model(fs, communicator, name);
+  check_context(saved, request.given().model.context);
   saved.settings.run = {};
   saved.settings.parallel = {};
+  // The path that the run began with may be gone, so only one that is given now counts.
+  saved.settings.data.tokenizer.clear();
   assign(saved.settings, values);
-  if (values.contains("data.tokenizer")) saved.tokenizer = saved.settings.data.tokenizer;
   return saved;
 }
 
 Wording wording_of(FileSystem& fs, const SavedModel& saved, const GenerationRequest& request) {
   const Settings& settings = saved.settings;
   const bool has_encoder = compute::has_encoder(settings.model.name);
-  // What the ids in the model's training data stood for.
-  const std::string format =
-      saved.metadata
-          ? parse_data_state(saved.metadata->data_state, request.model).fingerprint.format
-          : "";
-  data::Tokenizer tokenizer;
-  const bool reads_bytes = format == "plain text" || settings.model.vocab == tokenizer.vocab();
-  if (!saved.tokenizer.empty()) {
-    tokenizer = {fs, saved.tokenizer.string()};
-  } else if (!reads_bytes && !(has_encoder && saved.metadata)) {
+  const std::optional<data::Tokenizer> found =
+      tokenizer_of(fs, saved, settings.data.tokenizer, "data.tokenizer");
+  // A run with an encoder may have learned a problem's symbols, which need none.
+  if (!found && !(has_encoder && saved.metadata)) {
     throw InputError(fmt::format(
         "{} carries no tokenizer; name the one that made its data with data.tokenizer=FOLDER",
         request.model));
   }
+  data::Tokenizer tokenizer = found.value_or(data::Tokenizer());
 
   data::FeatureEncoders features;
-  if (has_encoder && format == data::kSymbols && settings.data.problem.empty()) {
+  if (has_encoder && !found && settings.data.problem.empty()) {
     const auto symbols = data::symbol_encoder(settings.model.vocab - data::kReservedIds);
     features = {symbols, symbols};
   } else if (has_encoder) {
@@ -72,6 +68,12 @@ TextGenerator::TextGenerator(FileSystem& fs, const GenerationRequest& request,
 
 data::TokenIds TextGenerator::encode(std::string_view prompt) const {
   data::TokenIds tokens = wording_.encode(prompt);
+  if (std::ssize(tokens) > context() && !has_fixed_context(saved_.settings.model)) {
+    throw InputError(fmt::format(
+        "the prompt has {} tokens, but the model's context is {}; a larger model.context lets it "
+        "read further than it was trained to",
+        tokens.size(), context()));
+  }
   compute::check_prompt(saved_.settings.model, tokens);
   return tokens;
 }

@@ -10,8 +10,6 @@
 #include "checkpoint/names.h"
 #include "checkpoint/retry.h"
 #include "checkpoint/state_graph.h"
-#include "data/token_file.h"
-#include "training/data_state.h"
 #include "training/hub/config.h"
 #include "training/hub/export_files.h"
 #include "training/hub/numbers.h"
@@ -140,33 +138,6 @@ void write_tensor(const Output& output, ParameterReader& reader, DType dtype,
   }
 }
 
-/// Runs on token shards or on a problem have the default tokenizer too, and did not use it.
-bool learned_bytes(const SavedModel& model) {
-  if (!model.metadata) return false;
-  const DataState data = parse_data_state(model.metadata->data_state, model.folder.string());
-  return data.fingerprint.format.starts_with(data::token_format(data::Tokenizer()).name);
-}
-
-std::optional<data::Tokenizer> tokenizer_of(FileSystem& fs, const SavedModel& model,
-                                            const std::string& given) {
-  std::optional<data::Tokenizer> own;
-  if (!model.tokenizer.empty()) {
-    own.emplace(fs, model.tokenizer.string());
-  } else if (learned_bytes(model)) {
-    own.emplace();
-  }
-  if (given.empty()) return own;
-  data::Tokenizer tokenizer(fs, given);
-  if (own && own->fingerprint() != tokenizer.fingerprint()) {
-    throw InputError("--tokenizer is not the one that the model learned with; leave it out");
-  }
-  if (tokenizer.vocab() > model.settings.model.vocab) {
-    throw InputError(fmt::format("--tokenizer has {} tokens, and the model only {}",
-                                 tokenizer.vocab(), model.settings.model.vocab));
-  }
-  return tokenizer;
-}
-
 void check_destination(FileSystem& fs, const Path& out) {
   if (out.empty()) throw InputError("the name of the folder to write is empty");
   if (exists(fs, out) && !(is_directory(fs, out) && fs.list(out).empty())) {
@@ -229,7 +200,8 @@ Exported export_model(FileSystem& fs, const std::string& model, const Path& out,
                       const ExportOptions& options) {
   check_destination(fs, out);
   const SavedModel saved = read_model(fs, model);
-  const std::optional<data::Tokenizer> tokenizer = tokenizer_of(fs, saved, options.tokenizer);
+  const std::optional<data::Tokenizer> tokenizer =
+      tokenizer_of(fs, saved, options.tokenizer, "--tokenizer");
   const auto files = export_files(saved.settings.model, options.dtype, tokenizer);
   const std::vector<Output> outputs = outputs_of(saved.settings.model);
 

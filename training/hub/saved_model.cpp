@@ -5,7 +5,8 @@
 #include <algorithm>
 
 #include "checkpoint/names.h"
-#include "data/text/tokenizer.h"
+#include "data/token_file.h"
+#include "training/data_state.h"
 #include "training/hub/config.h"
 #include "training/hub/weights.h"
 #include "training/settings_table.h"
@@ -100,6 +101,16 @@ SavedModel read_hub_folder(FileSystem& fs, const Path& folder) {
   return saved;
 }
 
+std::optional<data::Tokenizer> own_tokenizer(FileSystem& fs, const SavedModel& model) {
+  if (!model.tokenizer.empty()) return data::Tokenizer(fs, model.tokenizer.string());
+  if (!model.metadata) return std::nullopt;
+  // Runs on token shards or on a problem have the default tokenizer too, and did not use it.
+  const DataState state = parse_data_state(model.metadata->data_state, model.folder.string());
+  const data::Tokenizer bytes;
+  if (state.fingerprint.format.starts_with(data::token_format(bytes).name)) return bytes;
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool names_hub_folder(FileSystem& fs, const std::string& name) {
@@ -160,6 +171,38 @@ SavedModel read_model(FileSystem& fs, const std::string& name) {
     throw InputError(name + " is not a checkpoint that troupe wrote, so its model is unknown");
   }
   return read_checkpoint(fs, location.folder);
+}
+
+std::optional<data::Tokenizer> tokenizer_of(FileSystem& fs, const SavedModel& model,
+                                            const std::string& given, std::string_view option) {
+  std::optional<data::Tokenizer> own;
+  try {
+    own = own_tokenizer(fs, model);
+  } catch (const InputError&) {
+    // A given one may stand in for files that troupe cannot use, such as a lone vocab.json.
+    if (given.empty()) throw;
+  }
+  if (given.empty()) return own;
+  data::Tokenizer tokenizer(fs, given);
+  if (own && own->fingerprint() != tokenizer.fingerprint()) {
+    throw InputError(
+        fmt::format("{} is not the one that the model learned with; leave it out", option));
+  }
+  if (!own && tokenizer.vocab() > model.settings.model.vocab) {
+    throw InputError(fmt::format("{} has {} tokens, and the model only {}", option,
+                                 tokenizer.vocab(), model.settings.model.vocab));
+  }
+  return tokenizer;
+}
+
+bool has_fixed_context(const compute::ModelConfig& model) { return model.name == "gpt2"; }
+
+void check_context(const SavedModel& model, std::int64_t context) {
+  const compute::ModelConfig& own = model.settings.model;
+  if (context == 0 || context == own.context || !has_fixed_context(own)) return;
+  throw InputError(
+      fmt::format("model.context is {}, but this {} has weights for {} positions; leave it out",
+                  context, own.name, own.context));
 }
 
 SavedModel find_model(FileSystem& fs, compute::Communicator& communicator,

@@ -5,9 +5,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/metadata.h"
+#include "data/text/tokenizer.h"
 #include "training/local_model.h"
 
 namespace troupe::training {
@@ -40,6 +42,17 @@ SavedModel describe_hub_folder(FileSystem& fs, const Path& folder);
 
 /// Reads the model's small files. Throws InputError for one that troupe cannot run.
 SavedModel read_model(FileSystem& fs, const std::string& name);
+
+/// The one at `given`, if that is not empty, else the model's own, else nothing. Throws InputError,
+/// calling `given` by the name `option`, if its ids cannot be those that the model learned.
+std::optional<data::Tokenizer> tokenizer_of(FileSystem& fs, const SavedModel& model,
+                                            const std::string& given, std::string_view option);
+
+/// Whether it has a weight for each position, so that `model.context` is one of its shapes.
+bool has_fixed_context(const compute::ModelConfig& model);
+
+/// Throws InputError if the weights cannot work with `context` positions. 0 stands for their own.
+void check_context(const SavedModel& model, std::int64_t context);
 
 // All ranks call the rest together, and they throw JobError.
 
