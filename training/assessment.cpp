@@ -86,6 +86,10 @@ Assessment assess(FileSystem& fs, compute::Communicator& communicator, const std
     if (given.contains("data.tokenizer")) {
       std::ignore = tokenizer_of(fs, saved, request.given().data.tokenizer, "data.tokenizer");
     }
+    if (!saved.metadata && !given.contains("train.precision")) {
+      // Merely rounding GPT-2's output layer to bf16 can move its perplexity by 2%.
+      saved.settings.train.precision = Precision::kFp32;
+    }
     saved.settings = combine(saved.settings, request);
     if (saved.metadata) expected = parse_data_state(saved.metadata->data_state, model).fingerprint;
   });

@@ -114,6 +114,14 @@ TEST(Hub, AnExportedModelScoresAsItsRunDoesOnAnyRanks) {
   }
 }
 
+TEST(Hub, AFolderIsScoredInFp32UnlessToldOtherwise) {
+  const Published model;
+  const Arguments eval = {"eval", model.folder, "data.eval=" + model.run.text_file, "--json"};
+  const std::string plain = succeed(eval).out;
+  EXPECT_EQ(plain, succeed(eval + Arguments{"train.precision=fp32"}).out);
+  EXPECT_NE(plain, succeed(eval + Arguments{"train.precision=bf16"}).out);
+}
+
 TEST(Hub, ShardsHoldWhatOneFileDoes) {
   const Published model("gpt2");
   const Path shards = model.run.files / "a/b/shards";
