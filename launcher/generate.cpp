@@ -117,6 +117,7 @@ class Session {
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Continuation& best = results[i].front();
       ++endings_.at(static_cast<std::size_t>(best.ending));
+      has_restarted_ = has_restarted_ || best.restarted;
       has_empty_ = has_empty_ || best.tokens.empty();
       if (given_.json) {
         print_json(json_of(i, results[i]));
@@ -144,6 +145,11 @@ class Session {
     if (!given_.max_tokens) {
       warn_of(Ending::kMaxTokens,
               fmt::format("{} tokens; --max-tokens allows more", kDefaultMaxTokens));
+    }
+    if (has_restarted_) {
+      diagnostics::log().warning(fmt::format(
+          "text outgrew the model's context of {} tokens, and went on without sight of its start",
+          generator_.context()));
     }
     if (has_empty_ && generator_.wording().could_chat()) {
       diagnostics::log().warning("the model had nothing to add; with --chat it answers the prompt");
@@ -187,6 +193,7 @@ class Session {
   std::array<std::int64_t, 3> endings_{};
   bool has_line_break_ = false;
   bool has_empty_ = false;
+  bool has_restarted_ = false;
 };
 
 void add_lines(const GenerateArguments& given, std::int64_t beams,

@@ -132,28 +132,10 @@ class Search {
   std::vector<Continuation> finished_;
 };
 
-}  // namespace
-
-void check_prompt(const ModelConfig& model, std::span<const std::int32_t> tokens) {
-  if (tokens.empty()) throw InputError("the prompt is empty, so the model has nothing to continue");
-  if (std::ssize(tokens) > model.context) {
-    throw InputError(fmt::format("the prompt has {} tokens, but the model's context is {}",
-                                 tokens.size(), model.context));
-  }
-  for (const std::int32_t token : tokens) {
-    if (token >= 0 && token < model.vocab) continue;
-    throw InputError(fmt::format("the prompt has the token {}, but the model's vocabulary is {}",
-                                 token, model.vocab));
-  }
-}
-
-std::vector<std::vector<Continuation>> generate(Network& network, std::span<const Prompt> prompts,
-                                                const DecodingOptions& options,
-                                                const TokenSink& sink) {
-  if (prompts.empty()) return {};
-  if (options.max_tokens < 1 || options.beams < 1) {
-    throw InputError("generation needs at least one token and one beam");
-  }
+std::vector<std::vector<Continuation>> search_within_context(Network& network,
+                                                             std::span<const Prompt> prompts,
+                                                             const DecodingOptions& options,
+                                                             const TokenSink& sink) {
   std::vector<Search> searches;
   std::vector<Decoder::Tokens> tokens;
   std::int64_t most_tokens = 0;
@@ -185,6 +167,58 @@ std::vector<std::vector<Continuation>> generate(Network& network, std::span<cons
   std::vector<std::vector<Continuation>> results;
   results.reserve(searches.size());
   for (const Search& search : searches) results.push_back(search.finished());
+  return results;
+}
+
+/// Extends `text`, which has filled the context, until it ends for another reason.
+void go_on(Network& network, const Prompt& prompt, const DecodingOptions& options,
+           Continuation& text, const TokenSink& sink) {
+  const std::int64_t kept = ceil_div(network.config.context, 2);
+  std::vector<std::int32_t> all = prompt.tokens;
+  all.insert(all.end(), text.tokens.begin(), text.tokens.end());
+  while (text.ending == Ending::kContext) {
+    Prompt last{options.restart.value_or(std::vector<std::int32_t>()), prompt.number};
+    last.tokens.insert(last.tokens.end(), all.end() - kept, all.end());
+    DecodingOptions rest = options;
+    rest.max_tokens -= std::ssize(text.tokens);
+    rest.seed = key_from_seed(options.seed).fork(text.tokens.size()).state;
+    const Continuation more = search_within_context(network, {&last, 1}, rest, sink)[0][0];
+    for (auto* to : {&all, &text.tokens})
+      to->insert(to->end(), more.tokens.begin(), more.tokens.end());
+    text.ending = more.ending;
+    text.restarted = true;
+  }
+}
+
+}  // namespace
+
+void check_prompt(const ModelConfig& model, std::span<const std::int32_t> tokens) {
+  if (tokens.empty()) throw InputError("the prompt is empty, so the model has nothing to continue");
+  if (std::ssize(tokens) > model.context) {
+    throw InputError(fmt::format("the prompt has {} tokens, but the model's context is {}",
+                                 tokens.size(), model.context));
+  }
+  for (const std::int32_t token : tokens) {
+    if (token >= 0 && token < model.vocab) continue;
+    throw InputError(fmt::format("the prompt has the token {}, but the model's vocabulary is {}",
+                                 token, model.vocab));
+  }
+}
+
+std::vector<std::vector<Continuation>> generate(Network& network, std::span<const Prompt> prompts,
+                                                const DecodingOptions& options,
+                                                const TokenSink& sink) {
+  if (prompts.empty()) return {};
+  if (options.max_tokens < 1 || options.beams < 1) {
+    throw InputError("generation needs at least one token and one beam");
+  }
+  auto results = search_within_context(network, prompts, options, sink);
+  if (!options.restart || options.beams > 1) return results;
+  for (std::int64_t i = 0; i < std::ssize(prompts); ++i) {
+    go_on(network, prompts[i], options, results[i].front(), [&](std::int64_t, std::int32_t token) {
+      if (sink) sink(i, token);
+    });
+  }
   return results;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct DecodingOptions {
   std::int64_t beams = 1;
   /// A beam's score is its log probability divided by its length to this power.
   double length_penalty = 1;
+  /// If set, a text that fills the context goes on from these tokens, followed by its own last half
+  /// of a context. Not in beam search, and only for a model without an encoder.
+  std::optional<std::vector<std::int32_t>> restart;
 };
 
 struct Prompt {
@@ -40,6 +44,8 @@ struct Continuation {
   Ending ending = Ending::kStopToken;
   /// Only in beam search.
   double score = 0;
+  /// Whether it outgrew the context, so that its end was chosen without sight of its start.
+  bool restarted = false;
 };
 
 /// Gets a prompt's index and a token of its continuation.

@@ -1,6 +1,8 @@
 // `troupe generate`, as a user runs it.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
@@ -49,8 +51,22 @@ TEST_F(Generate, PrintsTheContinuationOnceAndUnchanged) {
     EXPECT_EQ(outcome.err, "");
   }
   EXPECT_EQ(generate({"--prompt", "xy", "--max-tokens", "4", "--beams", "3"}).out, "zabc\n");
+}
 
-  const Outcome cut = generate({"--prompt", "xyzabc\x1b[2Jé\nx", "--max-tokens", "99"});
+TEST_F(Generate, GoesOnPastAFullContextExceptInBeamSearch) {
+  const Outcome outcome = generate({"--prompt", "abc", "--max-tokens", "36"});
+  EXPECT_EQ(outcome.out, fmt::format("{0}{0}{0}\n", kCycle).substr(3));
+  EXPECT_THAT(outcome.err, HasSubstr("outgrew the model's context of 16 tokens"));
+
+  // So hot that a stretch that drew the same random numbers as the one before would repeat it.
+  const Outcome hot =
+      generate({"--prompt=abcdefgh", "--max-tokens=27", "--temperature=1e9", "--json"});
+  const auto tokens = nlohmann::json::parse(hot.out).at("tokens").get<std::vector<int>>();
+  ASSERT_EQ(tokens.size(), 27);
+  EXPECT_FALSE(std::equal(&tokens[0], &tokens[9], &tokens[9]));
+  EXPECT_FALSE(std::equal(&tokens[9], &tokens[18], &tokens[18]));
+
+  const Outcome cut = generate({"--prompt", "xyzabc\x1b[2Jé\nx", "--max-tokens=99", "--beams=2"});
   EXPECT_EQ(cut.out, "yza\n");
   EXPECT_THAT(cut.err, HasSubstr("cut off at the end of the model's context of 16 tokens"));
 }

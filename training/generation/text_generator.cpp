@@ -64,6 +64,7 @@ TextGenerator::TextGenerator(FileSystem& fs, const GenerationRequest& request,
       wording_(wording_of(fs, saved_, request)),
       decoding_(request.decoding) {
   for (const std::int32_t token : wording_.stop_tokens()) decoding_.stop_tokens.push_back(token);
+  decoding_.restart = wording_.restart();
 }
 
 data::TokenIds TextGenerator::encode(std::string_view prompt) const {

@@ -20,7 +20,7 @@ namespace troupe::training {
 struct GenerationRequest {
   /// A run, a checkpoint or a Hugging Face folder.
   std::string model;
-  /// The model's own stop tokens are added.
+  /// The model adds its own stop tokens, and decides `restart`.
   compute::DecodingOptions decoding;
   std::optional<Chat> chat;
 };

@@ -44,6 +44,11 @@ data::TokenIds Wording::stop_tokens() const {
   return tokens;
 }
 
+std::optional<data::TokenIds> Wording::restart() const {
+  if (features_.inputs || chat_format_) return std::nullopt;
+  return tokenizer_.prefix();
+}
+
 std::string Wording::decode(std::span<const std::int32_t> tokens) const {
   if (features_.targets) return features_.targets->decode(tokens);
   Stream stream(*this);

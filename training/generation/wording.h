@@ -32,6 +32,8 @@ class Wording {
   /// Throws InputError for text that has no tokens.
   [[nodiscard]] data::TokenIds encode(std::string_view prompt) const;
   [[nodiscard]] data::TokenIds stop_tokens() const;
+  /// As DecodingOptions::restart. Only running text still makes sense without its start.
+  [[nodiscard]] std::optional<data::TokenIds> restart() const;
   [[nodiscard]] std::string decode(std::span<const std::int32_t> tokens) const;
 
   /// Decodes token by token. Its results, joined, are those of `decode`.
