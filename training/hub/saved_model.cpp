@@ -106,7 +106,7 @@ std::optional<data::Tokenizer> own_tokenizer(FileSystem& fs, const SavedModel& m
   if (!model.metadata) return std::nullopt;
   // Runs on token shards or on a problem have the default tokenizer too, and did not use it.
   const DataState state = parse_data_state(model.metadata->data_state, model.folder.string());
-  const data::Tokenizer bytes;
+  data::Tokenizer bytes;
   if (state.fingerprint.format.starts_with(data::token_format(bytes).name)) return bytes;
   return std::nullopt;
 }
