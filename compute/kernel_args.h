@@ -33,6 +33,8 @@ struct MatmulArgs {
   Matrix bias;
   /// Optional: the factor that takes scaled operands back to their real values.
   const float* scale = nullptr;
+  /// Allows kernels that suit generation and round in another order than training's.
+  bool generating = false;
 };
 
 /// Row numbers of a table.

@@ -294,7 +294,7 @@ HWY_EXPORT(thin_attention);
 
 bool try_thin_matmul(const MatmulArgs& args, Team& team) {
   // With more rows, or a `b` that stays in the cache, oneDNN's packing pays.
-  const bool is_thin = args.a.rows < 32 && args.b.size() > (1 << 17);
+  const bool is_thin = args.generating && args.a.rows < 32 && args.b.size() > (1 << 17);
   if (!is_thin || !args.transpose_b || args.accumulate || args.scale != nullptr) return false;
 
   constexpr std::int64_t kCols = 16;

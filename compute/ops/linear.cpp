@@ -116,8 +116,12 @@ Tensor linear(Tape& tape, const Tensor& x, const Linear& layer) {
   const Operand bias = weights_of(tape, "bias", layer.bias);
   check_size("linear", "the input's width", x.values.cols, weight.cols);
   Tensor y = tape.result(tape.arena().allocate(weight.dtype, x.values.rows, weight.rows));
-  tape.backend().matmul(
-      {.a = x.values, .b = weight, .out = y.values, .transpose_b = true, .bias = bias});
+  tape.backend().matmul({.a = x.values,
+                         .b = weight,
+                         .out = y.values,
+                         .transpose_b = true,
+                         .bias = bias,
+                         .generating = tape.memory() != nullptr});
   tape.report(name_at("linear", *layer.weight), Pass::kForward, {{"x", x.values}, weight, bias},
               {{"y", y.values}});
 
@@ -141,7 +145,8 @@ Buffer logits(Tape& tape, const Matrix& x, const Parameter& table) {
   const Matrix weights = tape.weights(table);
   check_size("logits", "the input's width", x.cols, weights.cols);
   Buffer out = tape.arena().allocate(DType::kFloat32, x.rows, weights.rows);
-  tape.backend().matmul({.a = x, .b = weights, .out = out, .transpose_b = true});
+  tape.backend().matmul(
+      {.a = x, .b = weights, .out = out, .transpose_b = true, .generating = true});
   out.cols = table.spec.rows();
   return out;
 }

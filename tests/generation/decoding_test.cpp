@@ -218,7 +218,8 @@ TEST_P(OpTest, MultipliesAFewRowsByALargeMatrix) {
                           .b = b,
                           .out = garbage(rows, b.rows, has_bias ? type() : DType::kFloat32, 2),
                           .transpose_b = true,
-                          .bias = has_bias ? random(1, b.rows) : Matrix{}};
+                          .bias = has_bias ? random(1, b.rows) : Matrix{},
+                          .generating = true};
     backend().matmul(args);
     const HostMatrix a = to_host(args.a);
     HostMatrix expected = has_bias ? to_host(args.bias) : HostMatrix(rows, b.rows);
