@@ -7,6 +7,7 @@
 
 #include "checkpoint/bundle/reader.h"
 #include "checkpoint/names.h"
+#include "checkpoint/rescore.h"
 #include "checkpoint/text_proto.h"
 #include "core/checksum.h"
 #include "core/error.h"
@@ -132,6 +133,12 @@ void write_metadata(FileSystem& fs, const Path& checkpoint, const Metadata& meta
   write(kManifestFile, sealed(manifest));
   for (const auto& file : written) file->sync();
   fs.sync_directory(checkpoint);
+}
+
+std::string rescored_manifest(FileSystem& fs, const Path& checkpoint, const Metadata& evaluated) {
+  proto::Manifest manifest = parse_manifest(fs, checkpoint);
+  store_evaluations(evaluated, manifest);
+  return sealed(manifest);
 }
 
 Metadata read_metadata(FileSystem& fs, const Path& checkpoint) {

@@ -9,6 +9,7 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/names.h"
+#include "checkpoint/rescore.h"
 #include "diagnostics/log.h"
 #include "diagnostics/score_text.h"
 #include "training/memory/report.h"
@@ -154,6 +155,22 @@ void make_up_evaluation(Run& run) {
   log().info(fmt::format("step {}  {}", step, diagnostics::describe(*run.score)));
 }
 
+/// Without its score, the checkpoint could be neither RUN@best nor kept as one of the best.
+void record_late_score(Run& run) {
+  const Settings& settings = run.trainer->settings();
+  checkpoint::Metadata evaluated = run.trainer->metadata();
+  evaluated.score = run.score;
+  evaluated.metric = settings.train.metric;
+  evaluated.best = run.best;
+  const Path name = checkpoint::checkpoint_folder("", evaluated.step);
+  try {
+    run.folder->publish(name / checkpoint::kManifestFile,
+                        checkpoint::rescored_manifest(run.fs, settings.run.dir / name, evaluated));
+  } catch (const IoError& error) {
+    log().warning(fmt::format("{} cannot count among the best: {}", name.string(), error.what()));
+  }
+}
+
 void announce(const Trainer& trainer, const std::vector<std::string>& notes) {
   const TrainSettings& train = trainer.settings().train;
   log().info(trainer.model().summary());
@@ -202,9 +219,12 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
   describe_orders(run, notes);
   announce(*run.trainer, notes);
 
-  if (run.saved_step && !run.score && run.trainer->evaluation_is_due()) make_up_evaluation(run);
+  const bool owes_evaluation = run.saved_step && !run.score && run.trainer->evaluation_is_due();
+  if (owes_evaluation) make_up_evaluation(run);
   together(communicator, [&] {
-    if (run.folder) begin_attempt(run, request.given_values(), damage);
+    if (!run.folder) return;
+    begin_attempt(run, request.given_values(), damage);
+    if (owes_evaluation && run.score) record_late_score(run);
   });
   read_late_orders(run, communicator);
   return run;

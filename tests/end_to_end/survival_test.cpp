@@ -65,6 +65,11 @@ TEST(Signals, DuringAnEvaluationLeaveItToTheNextJob) {
   const TrainingRun reference(settings);
   reference.train({"train.eval_steps=3"});
   expect_same_bits(run, reference, 2);
+
+  // The checkpoint has that score now, so it is the best and is not evaluated again.
+  const Outcome best = run_troupe({"ckpt", "verify", run.dir().string() + "@best"});
+  EXPECT_EQ(best.code, 0) << best;
+  EXPECT_THAT(run.train().out, testing::Not(HasSubstr("eval loss")));
 }
 
 TEST(Signals, EndAJobThatIsStillWaitingForTheFolder) {
