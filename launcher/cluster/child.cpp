@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -35,6 +36,11 @@ std::string contents_of(std::FILE* file) {
   return text.erase(text.find_last_not_of(" \r\n") + 1);
 }
 
+bool has_lost_its_reader(int descriptor) {
+  pollfd state{.fd = descriptor};
+  return poll(&state, 1, 0) > 0;
+}
+
 /// In the new process. Returns only if it fails.
 void become(Invocation invocation, std::FILE* out, std::FILE* err) {
   setsid();
@@ -43,7 +49,12 @@ void become(Invocation invocation, std::FILE* out, std::FILE* err) {
   sigemptyset(&blocked);
   sigaddset(&blocked, SIGTERM);
   sigprocmask(SIG_SETMASK, &blocked, nullptr);
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  const int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+  dup2(nothing, STDIN_FILENO);
+  // mpirun ends its job after a few writes to a closed pipe, and would do so at every restart.
+  for (const int output : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (has_lost_its_reader(output)) dup2(nothing, output);
+  }
   if (out != nullptr) dup2(fileno(out), STDOUT_FILENO);
   if (err != nullptr) dup2(fileno(err), STDERR_FILENO);
   for (const auto& [name, value] : invocation.environment) setenv(name.c_str(), value.c_str(), 1);

@@ -251,6 +251,14 @@ Words conflicts(const Cluster& cluster, const training::Values& given) {
   return {};
 }
 
+void refuse_settings_file(const std::string& text, const std::string& file) {
+  const training::Assignments settings = training::read_toml(text, file);
+  if (settings.values.empty() || !settings.problems.empty()) return;
+  throw InputError(fmt::format(
+      "{:?} holds training's settings; a cluster file from troupe's cluster-configs/ comes first",
+      file));
+}
+
 std::string read_text(FileSystem& fs, const std::string& file) {
   try {
     const auto status = fs.status(file);
@@ -272,9 +280,11 @@ std::string read_text(FileSystem& fs, const std::string& file) {
 Cluster read_cluster(FileSystem& fs, const std::string& file) {
   Cluster cluster;
   const std::map<std::string, Key> keys = keys_of(cluster);
-  auto [given, problems] = training::read_toml(
-      read_text(fs, file), file,
-      [&](const std::string& name) { return find_key(keys, name, cluster).domain; });
+  const std::string contents = read_text(fs, file);
+  refuse_settings_file(contents, file);
+  auto [given, problems] = training::read_toml(contents, file, [&](const std::string& name) {
+    return find_key(keys, name, cluster).domain;
+  });
   for (const auto& [name, value] : given) {
     try {
       find_key(keys, name, cluster).store(value);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/retry.h"
@@ -34,10 +35,16 @@ class LogFolder {
     make_directories(fs, run / "logs");
   }
   ~LogFolder() {
-    for (const Path& folder : made_) checkpoint::try_to([&] { fs_.remove(folder); });
+    for (const Path& path : made_) checkpoint::try_to([&] { fs_.remove(path); });
   }
   LogFolder(const LogFolder&) = delete;
   LogFolder& operator=(const LogFolder&) = delete;
+
+  /// Makes a file that goes with this object too, unless it is kept.
+  void add(const Path& file, std::string_view contents) {
+    made_.insert(made_.begin(), file);
+    write_file(fs_, file, contents);
+  }
 
   void keep() { made_.clear(); }
 
@@ -69,6 +76,26 @@ Invocation under_supervisor(const Cluster& cluster, const Supervision& supervisi
   return job;
 }
 
+/// What `--dry-run` prints; under Slurm, the batch script.
+std::string script_for(const Cluster& cluster, const Supervision& supervision,
+                       const Words& settings) {
+  const Invocation job = job_command(cluster, settings);
+  if (cluster.kind == Cluster::Kind::kSlurm) {
+    return batch_script(cluster, supervision.run, under_supervisor(cluster, supervision, job));
+  }
+  return fmt::format(
+      "# To save and leave, this takes SIGUSR1. troupe launch turns Ctrl-C and SIGTERM into "
+      "that.\n{}\n",
+      shell_line(job));
+}
+
+/// `settings` must have been found valid.
+bool begins_with_file(FileSystem& fs, const Words& settings) {
+  return !settings.empty() &&
+         (settings.front().find('=') == std::string::npos ||
+          (settings.front().ends_with(".toml") && exists(fs, settings.front())));
+}
+
 struct LaunchArguments {
   std::string cluster_file;
   Words settings;
@@ -94,29 +121,30 @@ ExitCode launch(LaunchArguments arguments) {
       .silence = Seconds(std::max(given.parallel.timeout_s, kLeastSilenceSeconds)),
       .time_limit = Seconds(given.run.time_limit)};
 
-  const Invocation job = job_command(cluster, arguments.settings);
-  const bool batch = cluster.kind == Cluster::Kind::kSlurm;
-  const std::string text =
-      batch ? batch_script(cluster, supervision.run, under_supervisor(cluster, supervision, job))
-            : "# To save and leave, this takes SIGUSR1. troupe launch turns Ctrl-C and SIGTERM "
-              "into that.\n" +
-                  shell_line(job) + "\n";
+  Words& settings = arguments.settings;
   if (arguments.dry_run) {
-    fmt::print("{}", text);
+    fmt::print("{}", script_for(cluster, supervision, settings));
     return ExitCode::kSuccess;
   }
 
   LogFolder logs(fs, supervision.run);
+  // Or a restart would take on whatever the file has been edited into for the next experiment.
+  const Path copy = supervision.run / "logs" / fmt::format("launch-{}.toml", unique_suffix());
+  const bool has_file = begins_with_file(fs, settings);
+  const bool batch = cluster.kind == Cluster::Kind::kSlurm;
+  if (has_file || !batch) {
+    logs.add(copy, has_file ? read_file(fs, std::exchange(settings.front(), copy)) : "");
+  }
   if (batch) {
     warn_of_missing_data(fs, given.data);
-    submit(fs, cluster, supervision.run, text);
+    submit(fs, cluster, supervision.run, script_for(cluster, supervision, settings));
     logs.keep();
     return ExitCode::kSuccess;
   }
   catch_signals();
   defer_signals();
   Supervisor supervisor(fs, supervision, asked_to_leave());
-  return run_on_hosts(cluster, arguments.settings, supervisor);
+  return run_on_hosts(cluster, settings, copy, supervisor);
 }
 
 struct SuperviseArguments {

@@ -18,6 +18,15 @@ namespace troupe::launcher {
 using checkpoint::try_to;
 using diagnostics::log;
 
+namespace {
+
+/// Ranks that fail to start name the first that did, as in "rank 3 on node1: ...".
+bool names_a_rank_on(const std::string& reason, const std::string& host) {
+  return !host.empty() && reason.find(fmt::format(" on {}: ", host)) != std::string::npos;
+}
+
+}  // namespace
+
 Seconds pause_before_restart(std::int64_t failures_in_a_row) {
   if (failures_in_a_row < 2) return {};
   return Seconds(std::min(2 * std::pow(4.0, failures_in_a_row - 2), 300.0));
@@ -52,6 +61,11 @@ JobEnding Supervisor::run(Invocation job) {
                                 .on_leave = [this] { keep_tally(false); }});
   look_for_progress();
   keep_tally(false);
+  // A host that has just lost a GPU or a disk refuses the settings that it ran with before.
+  const bool is_refusal = ending.code == ExitCode::kBadInput || ending.code == ExitCode::kFailure;
+  if (is_refusal && !advanced_ && names_a_rank_on(ending.reason, last_blamed_)) {
+    return {ExitCode::kFailure, last_blamed_, ending.reason};
+  }
   return ending;
 }
 
@@ -93,9 +107,9 @@ void Supervisor::look_for_progress() {
   std::vector<std::int64_t> steps;
   try_to([&] { steps = checkpoint::list_steps(fs_, supervision_.run); });
   advanced_ = !steps.empty() && steps.back() > tally_.newest_step;
-  if (!advanced_) return;
-  tally_.newest_step = steps.back();
-  tally_.failures = 0;
+  if (advanced_) tally_.failures = 0;
+  // A run may have been rewound while its job was in the queue.
+  if (advanced_ || (!has_tried_ && !steps.empty())) tally_.newest_step = steps.back();
 }
 
 void Supervisor::keep_tally(bool trying) {

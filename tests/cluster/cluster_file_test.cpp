@@ -56,6 +56,7 @@ TEST(ClusterFile, MistakesAreNamed) {
   const std::string slurm = "kind = 'slurm'\n[slurm]\n";
   const std::vector<std::pair<std::string, std::string>> mistakes = {
       {"", "must begin with kind"},
+      {"[train]\nsteps = 9", "holds training's settings; a cluster file"},
       {"kind = 'slrum'", "did you mean 'slurm'"},
       {"kind = local", "cluster.toml:1: not valid TOML"},
       {"kind = 'local'\nrestart = 2", "cluster.toml:2: a cluster file has no key \"restart\"; did"},

@@ -19,8 +19,10 @@ std::vector<pid_t> children_of(pid_t parent) {
 pid_t mpirun_of(const Process& launch) { return children_of(launch.pid()).at(0); }
 
 /// A line for a stand-in that ends as ranks do.
-std::string ends_with(int code, const std::string& host = "") {
-  return fmt::format(R"(printf '{0}\n{1}\nit broke' >"$TROUPE_ENDING_FILE"; exit {0})", code, host);
+std::string ends_with(int code, const std::string& host = "",
+                      const std::string& reason = "it broke") {
+  return fmt::format(R"(printf '{0}\n{1}\n{2}' >"$TROUPE_ENDING_FILE"; exit {0})", code, host,
+                     reason);
 }
 
 TEST(Launch, RestartsAfterAKilledRankAndSavesOnEachSignal) {
@@ -82,7 +84,9 @@ TEST(Launch, DoesNotRetryBadInputOrANaN) {
   EXPECT_EQ(count_of(outcome.out, " parameters, in "), 1) << outcome;
 }
 
-TEST(Launch, NamesAMissingMpirun) {
+TEST(Launch, NamesAMissingMpirunOrProgram) {
+  const LaunchedRun lost("kind = 'local'\nprogram = '/no/troupe'");
+  expect_failure(Process(lost.launch()).wait(), 2, "there is no program \"/no/troupe\"");
   const LaunchedRun run("kind = 'local'\nmpirun = '/no/mpirun'");
   expect_failure(Process(run.launch()).wait(), 2, "cannot start /no/mpirun: No such file");
 }
@@ -96,6 +100,27 @@ TEST(Restarts, AreBoundedUnlessTheRunAdvancesAndShareTheTimeLimit) {
   expect_failure(Process(run.launch({"run.time_limit=1h"})).wait(), 1, "giving up after 1");
   EXPECT_EQ(count_of(run.calls("mpirun"), "\n"), 4);
   EXPECT_EQ(count_of(run.calls("mpirun"), "run.time_limit=1h run.time_limit=3"), 3);
+}
+
+TEST(Restarts, KeepTheSettingsOfTheLaunchWhenTheFileIsEdited) {
+  const LaunchedRun run("kind = 'local'");
+  run.files.write("base.toml", "run.dir = 'run'\noptimizer.lr = 0.5\n");
+  run.fake("mpirun", R"(for file; do :; done; cat "$file"
+                        echo optimizer.lr = 9 >base.toml; [ "$TROUPE_TRY" = 1 ])");
+  const Outcome outcome =
+      Process(run.among_fakes(troupe_command({"launch", "cluster.toml", "base.toml"}))).wait();
+  EXPECT_EQ(outcome.code, 0) << outcome;
+  EXPECT_EQ(count_of(outcome.out, "optimizer.lr = 0.5"), 2) << outcome;
+  EXPECT_FALSE(std::filesystem::exists(run.dir()));
+}
+
+TEST(Restarts, GetNoOutputThatHasLostItsReader) {
+  const LaunchedRun run("kind = 'local'\nrestarts = 1");
+  // The first try overfills the pipe, so it ends only once that is closed.
+  run.fake("mpirun", R"([ "$TROUPE_TRY" = 1 ] && exec /bin/echo step; seq 100000; exit 1)");
+  const Arguments piped = {"bash", "-o", "pipefail", "-c", R"("$@" | true)", "bash"};
+  const Outcome outcome = Process(piped + run.launch()).wait();
+  EXPECT_EQ(outcome.code, 0) << outcome;
 }
 
 TEST(Restarts, PauseEverLonger) {
@@ -123,6 +148,24 @@ TEST(SshHosts, OneThatDoesNotAnswerAtTheStartIsRefused) {
   expect_failure(Process(run.launch()).wait(), 2,
                  "\n  b: Permission denied (code 255)\n  c: it did not answer in 3 s");
   EXPECT_FALSE(std::filesystem::exists(run.dir()));
+}
+
+TEST(SshHosts, OneThatDoesNotShareTheRunsFolderIsRefused) {
+  const LaunchedRun run("kind = 'ssh'\nssh = {hosts = ['a', 'b'], command = 'go'}");
+  run.fake("go", R"sh([ $1 = a ] && exec sh -c "$2"; echo "$2" | sed s,/logs/,/own/, | sh)sh");
+  expect_failure(Process(run.launch()).wait(), 2, "run.dir under the same paths as here:\n  b: ");
+}
+
+TEST(SshHosts, OneThatFailsAndThenRefusesToStartIsLeftOut) {
+  for (const auto& [refusing, code] : {std::pair{"b", 0}, {"a", 2}}) {
+    const LaunchedRun run("kind = 'ssh'\nssh = {hosts = ['a', 'b'], command = 'go'}");
+    run.fake("go", "echo $1");
+    const std::string refusal = fmt::format("rank 1 on {}: 2 ranks would share GPU 0", refusing);
+    run.fake("mpirun", fmt::format("case $TROUPE_TRY in 0) {};; 1) {};; esac", ends_with(1, "b"),
+                                   ends_with(2, "", refusal)));
+    EXPECT_EQ(Process(run.launch()).wait().code, code);
+    EXPECT_EQ(count_of(run.calls("mpirun"), "--host a:1 "), code == 0 ? 1 : 0);
+  }
 }
 
 TEST(SshHosts, OneThatIsBlamedTwiceInARowIsLeftOutIfEnoughRemain) {
@@ -193,6 +236,16 @@ TEST_F(BatchJob, AllocationsThatAchieveNothingAreBounded) {
     EXPECT_EQ(allocate(kRunning, "kill -KILL $PPID").code, 128 + SIGKILL);
   }
   expect_failure(allocate(kRunning, "exit 0"), 1, "ended without a warning; giving up");
+}
+
+TEST_F(BatchJob, CountsProgressFromARewind) {
+  run.train({"train.steps=1"});
+  const auto saves = [](int step) {
+    return fmt::format("cp -r run/checkpoint_1 run/checkpoint_{}; ", step) + ends_with(kPreempted);
+  };
+  allocate(kRunning, saves(90));
+  std::filesystem::remove_all(run.dir() / "checkpoint_90");
+  EXPECT_THAT(allocate(kRunning, saves(2)).err, Not(HasSubstr("the job failed")));
 }
 
 TEST_F(BatchJob, IsRefusedEarlyIfSlurmCannotRunIt) {
