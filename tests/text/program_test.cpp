@@ -41,7 +41,7 @@ TEST_F(TokenizeCommand, RefusesMistakes) {
   for (const auto& [arguments, message] : std::vector<std::pair<Arguments, std::string>>{
            {{}, "either --out DIR or --ids"},
            {{out, "--eval-fraction=1"}, "--eval-fraction must"},
-           {{out}, "a.jsonl\", line 2: not JSON"}}) {
+           {{out}, "a.jsonl\", line 2: this object goes on"}}) {
     const Outcome outcome = run_troupe(command + arguments);
     EXPECT_EQ(outcome.code, 2);
     EXPECT_THAT(outcome.err, HasSubstr(message));

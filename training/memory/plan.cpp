@@ -37,7 +37,7 @@ Batch batch_of(const Settings& settings, std::int64_t count, std::int64_t length
   Batch batch;
   fill_sequences(batch, count, length);
   batch.targets.resize(batch.tokens.size());
-  batch.loss_weights.resize(batch.tokens.size());
+  batch.loss_weights.assign(batch.tokens.size(), 1);
   if (compute::has_encoder(settings.model.name)) fill_sequences(batch.source, count, length);
   return batch;
 }
