@@ -70,7 +70,7 @@ def ask(troupe: subprocess.Popen[str], prompt: str) -> dict[str, Any]:
 def race(troupe: subprocess.Popen[str], peers: dict[str, Peer], prompt: str, rounds: int) -> str:
     answer = ask(troupe, prompt)
     count = len(answer["tokens"]) + (answer["ending"] == "stop_token")
-    runs = {"troupe": partial(ask, troupe, prompt)}
+    runs: dict[str, Callable[[], object]] = {"troupe": partial(ask, troupe, prompt)}
     for precision, peer in peers.items():
         peer.generate(prompt, 2)
         runs[precision] = partial(peer.generate, prompt, count)
