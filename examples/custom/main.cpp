@@ -3,6 +3,7 @@
 //     build/custom_troupe train model.hparams=shallow_tiny data.problem=sort_digits
 //     build/custom_troupe generate out --prompt "3 1 4 1 5"
 #include <algorithm>
+#include <cstdio>
 
 #include "compute/models/stack.h"
 #include "compute/models/vocabulary.h"
@@ -93,8 +94,12 @@ void register_problem() {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   register_model();
   register_problem();
   return troupe::launcher::run_program(argc, argv);
+} catch (const std::exception& error) {
+  // A name that is already registered.
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
 }

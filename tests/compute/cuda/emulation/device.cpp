@@ -120,10 +120,10 @@ bool is_on_device(const void* memory, std::size_t bytes) {
   return first + bytes <= start + size;
 }
 
-DeviceAccess::DeviceAccess() {
-  mprotect(region(), kDeviceBytes + kHugePage, PROT_READ | PROT_WRITE);
+DeviceAccess::DeviceAccess() : region_(region()) {
+  mprotect(region_, kDeviceBytes + kHugePage, PROT_READ | PROT_WRITE);
 }
 
-DeviceAccess::~DeviceAccess() { mprotect(region(), kDeviceBytes + kHugePage, PROT_NONE); }
+DeviceAccess::~DeviceAccess() { mprotect(region_, kDeviceBytes + kHugePage, PROT_NONE); }
 
 }  // namespace troupe::emulation

@@ -68,6 +68,9 @@ struct DeviceAccess {
   ~DeviceAccess();
   DeviceAccess(const DeviceAccess&) = delete;
   DeviceAccess& operator=(const DeviceAccess&) = delete;
+
+ private:
+  void* region_;
 };
 
 // ---- Streams
