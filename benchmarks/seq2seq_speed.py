@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.contenders import ROOT, VARIANTS, Measurement, Steps, measure_steps
 from benchmarks.seq2seq_cases import CASES
-from benchmarks.training_speed import Runs, contending, describe_machine, table_row
+from benchmarks.training_speed import Runs, contending, describe_machine, print_table, table_row
 
 
 def run(name: str, variant: str, program: Path, data: Path) -> Measurement:
@@ -62,9 +62,7 @@ def main() -> None:
             rows.append(table_row(name, "troupe", {"": ours}, ours))
             rows.append(table_row(name, "stock", theirs, ours))
     print(f"\n{describe_machine()}; rounds: {options.rounds}\n")
-    print("| Preset | Trainer | Targets/s | troupe's ratio | Peak MiB | First step, s |")
-    print("|---|---|---|---|---|---|")
-    print("\n".join(rows))
+    print_table("Preset", "Targets", rows)
 
 
 if __name__ == "__main__":

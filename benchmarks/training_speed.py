@@ -100,6 +100,13 @@ def table_row(name: str, who: str, runs: Runs, troupe: list[Measurement]) -> str
     return f"| {' | '.join(cells)} |"
 
 
+def print_table(subject: str, unit: str, rows: list[str]) -> None:
+    """The rows come from `table_row`."""
+    print(f"| {subject} | Trainer | {unit}/s | troupe's ratio | Peak MiB | First step, s |")
+    print("|---|---|---|---|---|---|")
+    print("\n".join(rows))
+
+
 def describe_machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), "CPU")
@@ -117,9 +124,7 @@ def main() -> None:
         results = race(name, options)
         rows += [table_row(name, who, runs, results["troupe"][""]) for who, runs in results.items()]
     print(f"\n{describe_machine()}{peer}; rounds: {options.rounds}\n")
-    print("| Shape | Trainer | Tokens/s | troupe's ratio | Peak MiB | First step, s |")
-    print("|---|---|---|---|---|---|")
-    print("\n".join(rows))
+    print_table("Shape", "Tokens", rows)
 
 
 if __name__ == "__main__":

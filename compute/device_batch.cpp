@@ -42,18 +42,18 @@ void check_form(const Batch& batch, bool has_encoder) {
   }
 }
 
-/// Adds a segment of tokens that nothing attends to and that count for nothing.
-void append_idle(Batch& batch, std::int32_t tokens, std::int32_t source_tokens, bool has_encoder) {
-  const auto grow = [](auto& sequences, std::int32_t count) {
-    const std::int32_t end = sequences.segment_offsets.back() + count;
+/// Adds a segment of one token, which nothing attends to and which counts for nothing.
+void append_idle(Batch& batch, bool has_encoder) {
+  const auto grow = [](auto& sequences) {
+    const std::int32_t end = sequences.segment_offsets.back() + 1;
     sequences.tokens.resize(end);
     sequences.positions.resize(end);
     sequences.segment_offsets.push_back(end);
   };
-  grow(batch, tokens);
+  grow(batch);
   batch.targets.resize(batch.tokens.size());
   batch.loss_weights.resize(batch.tokens.size());
-  if (has_encoder) grow(batch.source, source_tokens);
+  if (has_encoder) grow(batch.source);
 }
 
 std::int64_t longest_segment(const std::vector<std::int32_t>& offsets) {
@@ -154,7 +154,7 @@ DeviceBatch BatchUploader::upload(const Batch& batch, RandomKey dropout_key) {
   const bool is_empty = batch.tokens.empty() || (has_encoder_ && batch.source.tokens.empty());
   if (is_empty) {
     filled_ = batch;
-    append_idle(filled_, 1, 1, has_encoder_);
+    append_idle(filled_, has_encoder_);
   }
   const Batch& sent = is_empty ? filled_ : batch;
   check_bounds(sent.targets, vocab_, "token", "model.vocab");
