@@ -36,8 +36,12 @@ struct DatasetOptions {
   std::string tokenizer;
   /// Reads every file that is not a token shard as its bytes, whatever its name.
   bool raw = false;
+  /// Off, a glob in `train` leaves out the files of `eval`, as a folder always does.
+  bool glob_takes_eval = false;
   /// For tokenized text and a problem's records. It is made only when there are some to keep.
   Path dir;
+  /// The run that the data is for, if any. What it uses of `dir` is kept for it; see CacheFolder.
+  Path run;
   /// Folders that the run writes to, which are no part of a folder of data around them.
   std::vector<Path> outputs;
 
@@ -101,6 +105,10 @@ class Dataset {
   /// Reads a bounded sample of each stream (see TokenStream::fingerprint), so one rank should call
   /// it, before training. Throws InputError, naming the file, for a token beyond the vocabulary.
   [[nodiscard]] Fingerprint fingerprint() const;
+
+  /// Removes from `options.dir` the tokenized data that no run needs any more, and returns the
+  /// names. One rank calls it, once the run is known to go on with this data.
+  [[nodiscard]] std::vector<std::string> prune_cache(FileSystem& fs) const;
 
  private:
   std::shared_ptr<const Corpus> corpus_;
