@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "compute/backend.h"
+#include "compute/eight_bit.h"
 #include "compute/models/model_config.h"
 #include "compute/parallel/sharding.h"
 #include "compute/parameter.h"
@@ -19,7 +20,15 @@ namespace troupe::compute {
 
 struct Network;
 
-enum class OptimizerKind : std::uint8_t { kAdamW, kAdafactor };
+enum class OptimizerKind : std::uint8_t { kAdamW, kAdafactor, kMuon };
+
+struct MuonSettings {
+  float momentum = 0.95F;
+  /// A matrix moves by about this root mean square, times the learning rate. AdamW's is near 0.2.
+  float scale = 0.2F;
+  /// Of Newton-Schulz.
+  int iterations = 5;
+};
 
 struct LearnerOptions {
   ModelConfig model;
@@ -34,6 +43,10 @@ struct LearnerOptions {
   /// Off, there is no memory for gradients or the optimizer, and only `evaluate` and generation
   /// work.
   bool trains = true;
+  /// Only with bf16, and only in `accumulate`.
+  EightBit eight_bit = EightBit::kNone;
+  /// For the hidden matrices. `optimizer` has their weight decay, and serves the other parameters.
+  MuonSettings muon;
 };
 
 /// A tensor that the optimizer keeps for a parameter.
@@ -106,7 +119,7 @@ struct LossSum {
 class Learner {
  public:
   /// The state is unspecified until `initialize`, or until it is filled and `adopt_state` is
-  /// called.
+  /// called. Throws InputError if it is to train with an `eight_bit` that the device lacks.
   Learner(Backend& backend, const LearnerOptions& options);
   ~Learner();
   Learner(const Learner&) = delete;

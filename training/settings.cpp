@@ -8,6 +8,14 @@
 #include "training/settings_toml.h"
 
 namespace troupe::training {
+namespace {
+
+compute::EightBit eight_bit_of(Precision precision) {
+  if (precision == Precision::kInt8) return compute::EightBit::kInt8;
+  return precision == Precision::kFp8 ? compute::EightBit::kFp8 : compute::EightBit::kNone;
+}
+
+}  // namespace
 
 void assign(Settings& settings, const Values& values) {
   for (const auto& [name, value] : values) find_setting(name).field.set(settings, value);
@@ -47,7 +55,18 @@ compute::LearnerOptions learner_options(const Settings& settings, DType precisio
                         .clip = static_cast<float>(optimizer.clip)},
           .sharding = settings.parallel.shard,
           .recompute = settings.train.recompute,
-          .optimizer_kind = optimizer.name};
+          .optimizer_kind = optimizer.name,
+          .eight_bit = eight_bit_of(settings.train.precision),
+          .muon = {.momentum = static_cast<float>(optimizer.muon_momentum),
+                   .scale = static_cast<float>(optimizer.muon_scale),
+                   .iterations = static_cast<int>(optimizer.muon_iterations)}};
+}
+
+std::string_view precision_name(const compute::LearnerOptions& options) {
+  if (options.trains && options.eight_bit != compute::EightBit::kNone) {
+    return options.eight_bit == compute::EightBit::kInt8 ? "int8" : "fp8";
+  }
+  return options.precision == DType::kBfloat16 ? "bf16" : "fp32";
 }
 
 std::string to_toml(const Settings& settings) {

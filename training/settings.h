@@ -20,7 +20,8 @@ enum class EvalSplit : std::uint8_t;
 
 namespace troupe::training {
 
-enum class Precision : std::uint8_t { kAuto, kFp32, kBf16 };
+/// The last two are bf16, with 8-bit matrix products in training.
+enum class Precision : std::uint8_t { kAuto, kFp32, kBf16, kInt8, kFp8 };
 
 struct RunSettings {
   std::string dir = "out";
@@ -98,6 +99,9 @@ struct OptimizerSettings {
   double eps = 1e-8;
   double weight_decay = 0.1;
   double clip = 1;
+  double muon_momentum = 0.95;
+  double muon_scale = 0.2;
+  std::int64_t muon_iterations = 5;
 
   bool operator==(const OptimizerSettings&) const = default;
 };
@@ -171,6 +175,8 @@ compute::Schedule schedule(const Settings& settings);
 compute::DeviceOptions device_options(const Settings& settings);
 /// `precision` is what `train.precision` comes to on the device.
 compute::LearnerOptions learner_options(const Settings& settings, DType precision);
+/// What those options come to, as a value of `train.precision`.
+std::string_view precision_name(const compute::LearnerOptions& options);
 
 /// Every setting as TOML, for RUN/config.toml and for checkpoints. It also works as a CONFIG.toml.
 std::string to_toml(const Settings& settings);

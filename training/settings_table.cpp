@@ -30,7 +30,7 @@ Domain choice(Names (*choices)()) { return {.kind = Kind::kChoice, .choices = ch
 
 // Each in the order of its enum.
 Names device_names() { return {"auto", "cpu", "cuda"}; }
-Names precision_names() { return {"auto", "fp32", "bf16"}; }
+Names precision_names() { return {"auto", "fp32", "bf16", "int8", "fp8"}; }
 Names schedule_names() { return {"constant", "cosine", "linear", "wsd", "noam"}; }
 Names activation_names() { return {"gelu", "relu", "swiglu", "geglu"}; }
 Names optimizer_names() { return {"adamw", "adafactor"}; }
@@ -203,7 +203,9 @@ std::vector<Setting> train_section() {
        "preset or model.context; less if the examples are short"},
       {"train.precision", field(kIn, &S::precision, precision_names()), choice(precision_names),
        kAccepted,
-       "Of activations and working weights. auto takes bf16 where the device is fast at it."},
+       "Of activations and working weights. auto takes bf16 where the device is fast at it. int8 "
+       "(CPUs with VNNI or AMX) and fp8 (Hopper and later) are bf16 with 8-bit matrix products in "
+       "training."},
       {"train.recompute", field(kIn, &S::recompute), kFlag, kPerLaunch,
        "Runs each block again in backward instead of keeping its activations."},
       {"train.eval_every", field(kIn, &S::eval_every), integer(0), kAccepted,

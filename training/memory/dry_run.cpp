@@ -58,7 +58,7 @@ Machine machine_for(compute::Communicator& communicator, const Settings& given,
 }
 
 std::string_view precision_name(const Workload& workload) {
-  return workload.precision == DType::kBfloat16 ? "bf16" : "fp32";
+  return training::precision_name(learner_options(workload.settings, workload.precision));
 }
 
 Json to_json(const Workload& workload, const Machine& machine, const MemoryPlan& plan,
