@@ -86,8 +86,9 @@ Settings from_toml(std::string_view text, const std::string& source) {
   const Assignments read = read_toml(text, source);
   refuse_if_any(read.problems);
   Settings settings;
-  // Runs from before this setting read every file so.
+  // Runs from before these settings behaved so.
   settings.data.raw = true;
+  settings.data.glob_takes_eval = true;
   assign(settings, read.values);
   return settings;
 }

@@ -56,6 +56,7 @@ struct DataSettings {
   std::string dir;
   data::EvalSplit eval_split{};
   bool raw = false;
+  bool glob_takes_eval = false;
 
   bool operator==(const DataSettings&) const = default;
 };
