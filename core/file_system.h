@@ -2,6 +2,7 @@
 // Every operation throws IoError, naming the file, when the operating system refuses it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -65,6 +66,10 @@ struct FileStatus {
   FileKind kind = FileKind::kFile;
   std::int64_t size = 0;
   bool is_link = false;
+  /// When its contents or its name last changed, in nanoseconds since 1970. No program can set it.
+  std::int64_t changed_ns = 0;
+  /// The device and the inode: the same under every name of one file.
+  std::array<std::uint64_t, 2> identity{};
 };
 
 struct CreateOptions {

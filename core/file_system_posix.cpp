@@ -194,6 +194,8 @@ class PosixFileSystem final : public FileSystem {
     if (S_ISREG(facts.st_mode)) status.kind = FileKind::kFile;
     if (S_ISDIR(facts.st_mode)) status.kind = FileKind::kDirectory;
     status.size = facts.st_size;
+    status.changed_ns = facts.st_ctim.tv_sec * 1'000'000'000 + facts.st_ctim.tv_nsec;
+    status.identity = {facts.st_dev, facts.st_ino};
     return status;
   }
 

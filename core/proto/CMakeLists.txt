@@ -11,5 +11,5 @@ foreach(schema checkpoint event example tensorflow)
 endforeach()
 
 troupe_library(proto SOURCES ${generated} PUBLIC protobuf::libprotobuf)
-target_include_directories(troupe_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
+target_include_directories(troupe_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>)
 target_compile_options(troupe_proto PRIVATE -O1 -w)
