@@ -11,3 +11,6 @@ target_link_libraries(coordinator_scale PRIVATE troupe_actors)
 
 add_executable(forensics_cost forensics_cost.cpp)
 target_link_libraries(forensics_cost PRIVATE troupe_launcher)
+
+add_executable(matmul_ceiling matmul_ceiling.cpp)
+target_link_libraries(matmul_ceiling PRIVATE troupe_compute ${DNNL_LIBRARY})

@@ -7,12 +7,14 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 set(simd_sources
   cpu/activations.cpp cpu/attention.cpp cpu/kernels.cpp cpu/lstm.cpp cpu/norms.cpp
-  cpu/positions.cpp cpu/thin_matmul.cpp)
+  cpu/positions.cpp cpu/product_kernels.cpp cpu/quantize.cpp cpu/thin_matmul.cpp)
 troupe_library(compute
   SOURCES
     arena.cpp
     ${simd_sources}
+    cpu/byproducts.cpp
     cpu/cpu_backend.cpp
+    cpu/multiplier.cpp
     cpu/onednn_matmul.cpp
     cpu/pages.cpp
     cpu/team.cpp

@@ -9,12 +9,14 @@
 #include <span>
 #include <string>
 
+#include "compute/eight_bit.h"
 #include "compute/kernel_args.h"
 #include "compute/parallel/collectives.h"
 
 namespace troupe::compute {
 
 struct AdafactorArgs;
+struct MuonArgs;
 
 /// Device memory, given back when dropped. It must not outlive its back end.
 using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
@@ -33,6 +35,10 @@ struct DeviceInfo {
   std::int64_t logit_bytes = 0;
   /// The size of micro-batch that keeps this device busy.
   std::int64_t ample_tokens = 0;
+  /// The format of Quantized operands. With none, no call may have one.
+  EightBit eight_bit = EightBit::kNone;
+  /// Of `Backend::in_strands`.
+  int strands = 1;
 };
 
 struct DeviceMemoryUse {
@@ -69,6 +75,12 @@ class Backend {
   /// starts, and neither upload nor download. It may allocate only the first time.
   virtual void run_repeatable(std::span<const std::int64_t> key,
                               const std::function<void()>& work) = 0;
+  /// Calls `work(backend, strand)` for each of `info().strands`, perhaps all at once on other
+  /// threads. Each `backend` is a part of the device, for kernels only. It suits many independent
+  /// jobs that are each too small for the whole.
+  virtual void in_strands(const std::function<void(Backend&, int)>& work) {
+    for (int strand = 0; strand < info().strands; ++strand) work(*this, strand);
+  }
 
   virtual void zero(void* to, std::size_t bytes) = 0;
   /// to = from. Both may be strided and the dtypes may differ; bf16 is rounded to nearest, ties to
@@ -80,7 +92,13 @@ class Backend {
   virtual void sum_rows(const Matrix& in, const GradientSum& out) = 0;
   virtual void sum(const SumArgs& args) = 0;
 
+  /// For a matrix whose own kernel took none.
+  virtual void take_byproducts(const Matrix& in, const Byproducts& out) = 0;
+  /// Makes a line of `out` from each column of the bf16 `in`, whose column peaks are `peaks`.
+  virtual void quantize_columns(const Matrix& in, const float* peaks, const Quantized& out) = 0;
+
   virtual void matmul(const MatmulArgs& args) = 0;
+  virtual void quantized_matmul(const QuantizedMatmulArgs& args) = 0;
   virtual void embedding(const EmbeddingArgs& args) = 0;
   virtual void embedding_backward(const EmbeddingBackwardArgs& args) = 0;
   virtual void add_norm(const AddNormArgs& args) = 0;
@@ -119,6 +137,7 @@ class Backend {
                            UpdatePlan* plan) = 0;
   virtual void adamw(const AdamWArgs& args) = 0;
   virtual void adafactor(const AdafactorArgs& args) = 0;
+  virtual void muon(const MuonArgs& args) = 0;
 };
 
 inline DeviceMemory allocate_zeros(Backend& backend, std::size_t bytes) {

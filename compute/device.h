@@ -28,6 +28,8 @@ struct DeviceOptions {
   double timeout_s = 600;
   /// Compares each GPU with the CPU back end before it is used.
   bool check_gpu = true;
+  /// The run will use 8-bit products, so that comparison covers them.
+  bool eight_bit = false;
   /// Called on rank 0 only, on the back end's thread, for as long as the back end lives.
   Notify notify = notify_on_stderr;
 };

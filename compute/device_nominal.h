@@ -17,7 +17,8 @@ inline DeviceInfo nominal_gpu_info(std::int64_t memory_bytes) {
           .supports_bf16 = true,
           .logit_bytes = std::min<std::int64_t>(memory_bytes / 32, 1U << 30U),
           // 32,768 with 80 GB. Larger micro-batches gain little.
-          .ample_tokens = std::clamp<std::int64_t>(static_cast<std::int64_t>(tokens), 1024, 32768)};
+          .ample_tokens = std::clamp<std::int64_t>(static_cast<std::int64_t>(tokens), 1024, 32768),
+          .eight_bit = EightBit::kFp8};
 }
 
 }  // namespace troupe::compute

@@ -166,6 +166,35 @@ struct RelativeBuckets {
   }
 };
 
+// ---- 8-bit operands
+
+/// The factor that takes a line's 8-bit numbers back to its values, given their greatest magnitude.
+/// A value is stored as `value * (1 / scale)`, rounded to nearest. A peak that is not finite gives
+/// a scale that is not, which spoils every product with that line, as it would in bf16.
+struct LineScale {
+  /// Keeps the inverse finite.
+  static constexpr float kLeastPeak = 1e-30F;
+
+  template <class Real>
+  TROUPE_PORTABLE static Real of_int8(Real peak) {
+    return floored(peak) * Real(1.0F / 127);
+  }
+
+  /// For E4M3. It is a power of two, which costs a floating-point format no precision.
+  TROUPE_PORTABLE static float of_fp8(float peak) {
+    if (peak * 0 != 0) return peak * 0;
+    int exponent = 0;
+    const float fraction = frexpf(floored(peak), &exponent);
+    return ldexpf(1, fraction <= 448.0F / 512 ? exponent - 9 : exponent - 8);
+  }
+
+ private:
+  template <class Real>
+  TROUPE_PORTABLE static Real floored(Real peak) {
+    return if_less(peak, Real(kLeastPeak), Real(kLeastPeak), peak);
+  }
+};
+
 // ---- Label smoothing
 
 /// The distribution that a prediction is scored against.

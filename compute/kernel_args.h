@@ -19,7 +19,7 @@ struct GradientSum {
   bool accumulate = false;
 };
 
-/// out (+)= scale * op(a) * op(b) + bias. All three matrices may be strided.
+/// out (+)= op(a) * op(b) + bias. All three matrices may be strided.
 /// `a` and `b` are never both transposed. `out` has their dtype, or fp32.
 struct MatmulArgs {
   Matrix a;
@@ -31,10 +31,54 @@ struct MatmulArgs {
   bool accumulate = false;
   /// Optional: one row, added to each row. Only when `out` has the operands' dtype.
   Matrix bias;
-  /// Optional: the factor that takes scaled operands back to their real values.
-  const float* scale = nullptr;
   /// Allows kernels that suit generation and round in another order than training's.
   bool generating = false;
+};
+
+/// One operand of a product in the device's 8-bit format: `lines` runs of `depth` numbers along the
+/// summed axis, each with a LineScale. The layout is the back end's, and may depend on the side.
+struct Quantized {
+  /// A sum of more int8 products could overflow.
+  static constexpr std::int64_t kMostDepth = 1 << 17;
+
+  /// `bytes()` of them, aligned to 256. An optional operand is absent when null.
+  std::byte* data = nullptr;
+  std::int64_t lines = 0;
+  std::int64_t depth = 0;
+  bool is_right = false;
+
+  explicit operator bool() const { return data != nullptr; }
+  /// Room for both sizes rounded up to 128, for a byte to each 32 numbers, and for 8 to each line.
+  [[nodiscard]] std::int64_t bytes() const {
+    const auto padded = [](std::int64_t size) { return (size + 127) / 128 * 128; };
+    return padded(lines) * (padded(depth) / 32 * 33 + 8);
+  }
+};
+
+/// out[i, j] (+)= the dot product of line i of `left` and line j of `right`, + bias[j].
+struct QuantizedMatmulArgs {
+  Quantized left;
+  Quantized right;
+  /// bf16, or fp32.
+  Matrix out;
+  /// Only with an fp32 `out`.
+  bool accumulate = false;
+  /// Optional, and only with a bf16 `out`.
+  Matrix bias;
+};
+
+/// What a kernel takes from a result while it holds it, which spares a pass over memory. All come
+/// from the values as stored, and each is optional. Peaks and rows are only asked of bf16.
+struct Byproducts {
+  float* column_sums = nullptr;
+  /// Each column's greatest magnitude; NaN if it holds one.
+  float* column_peaks = nullptr;
+  /// A line for each row. A right operand only in Backend::take_byproducts.
+  Quantized rows;
+
+  explicit operator bool() const {
+    return column_sums != nullptr || column_peaks != nullptr || rows;
+  }
 };
 
 /// Row numbers of a table.
@@ -87,6 +131,8 @@ struct AddNormArgs {
   Matrix out;
   /// fp32 [tokens, 2]: each row's mean and inverse standard deviation.
   Matrix stats;
+  /// Of `out`. Never column sums.
+  Byproducts byproducts;
 };
 
 /// d_residual = d_sum + the norm's gradient; d_update = d_residual under the dropout mask.
@@ -104,6 +150,8 @@ struct AddNormBackwardArgs {
   GradientSum d_gain;
   /// Absent exactly for an RMS norm.
   GradientSum d_bias;
+  /// Of `d_update`, or of `d_residual` without dropout.
+  Byproducts byproducts;
 };
 
 /// An RMS norm of each head of each row, times `gain`. `in` and `out` may be strided.
@@ -133,6 +181,8 @@ struct ActivationArgs {
   Matrix out;
   Dropout dropout;
   float scale = 1;
+  /// Of `out`. Never column sums.
+  Byproducts byproducts;
 };
 
 /// `d_in` has the shape of `in`. Unless gated, it may be the same memory as `d_out`.
@@ -143,6 +193,8 @@ struct ActivationBackwardArgs {
   Matrix d_in;
   Dropout dropout;
   float scale = 1;
+  /// Of `d_in`.
+  Byproducts byproducts;
 };
 
 /// For n frequencies, and the fp32 angles positions[t] * frequencies[i]:

@@ -37,6 +37,8 @@ struct ParameterSpec {
   std::vector<LogicalMatrix> parts;
   /// Zero rows follow on the device up to a multiple of this. Checkpoints do not hold them.
   std::int64_t row_multiple = 1;
+  /// A matrix from hidden states to hidden states: no table and no output layer.
+  bool is_hidden = false;
 
   [[nodiscard]] bool is_matrix() const { return shape.size() == 2; }
   [[nodiscard]] std::int64_t rows() const { return shape.front(); }

@@ -56,7 +56,8 @@ void Tape::record_reductions(std::size_t first) {
 
 void Tape::pass_on(const Residual& to, const GradientSlot& d_sum, const GradientSlot& d_update) {
   add_gradient(to.sum.gradient, take_gradient(d_sum));
-  add_gradient(to.update.gradient, take_gradient(d_update));
+  Gradient update = std::exchange(*d_update, {});
+  add_gradient(to.update.gradient, std::move(update.values), std::move(update.digest));
 }
 
 void Tape::unwind_to(std::size_t depth) {
@@ -71,21 +72,20 @@ Dropout Tape::dropout(float rate) {
   return {mode_.dropout_seed != nullptr ? rate : 0, next_site_++, mode_.dropout_seed};
 }
 
-Tensor Tape::result(Buffer values) {
-  return {std::move(values), mode_.gradients ? arena_.make_shared<Buffer>() : nullptr};
-}
+GradientSlot Tape::new_slot() { return mode_.gradients ? arena_.make_shared<Gradient>() : nullptr; }
 
-void Tape::add_gradient(const GradientSlot& slot, Buffer gradient) {
+void Tape::add_gradient(const GradientSlot& slot, Buffer gradient, Digest digest) {
   if (!slot || !gradient) return;
-  if (!*slot) {
-    *slot = std::move(gradient);
+  const Buffer& first = slot->values;
+  if (!first) {
+    *slot = {std::move(gradient), std::move(digest)};
     return;
   }
-  const bool in_place = slot->is_sole_owner() && !is_watched();
-  const Buffer sum = in_place ? *slot : arena_.allocate_like(gradient);
-  backend_.add(*slot, gradient, sum);
-  report({"add"}, Pass::kBackward, {{"first", *slot}, {"second", gradient}}, {{"sum", sum}});
-  *slot = sum;
+  const bool in_place = first.is_sole_owner() && !is_watched();
+  const Buffer sum = in_place ? first : arena_.allocate_like(gradient);
+  backend_.add(first, gradient, sum);
+  report({"add"}, Pass::kBackward, {{"first", first}, {"second", gradient}}, {{"sum", sum}});
+  *slot = {sum};
 }
 
 void Tape::report(const OpName& name, Pass pass, std::initializer_list<Operand> inputs,

@@ -1,6 +1,7 @@
 // Reverse-mode differentiation over coarse ops. An op runs its kernel and records its backward.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <memory>
 #include <string_view>
@@ -9,19 +10,30 @@
 #include <vector>
 
 #include "compute/arena.h"
+#include "compute/digest.h"
 #include "compute/parallel/weight_store.h"
 #include "compute/watch.h"
 
 namespace troupe::compute {
 
-/// Where the gradients of a tensor's users add up. Null when none is wanted.
-using GradientSlot = std::shared_ptr<Buffer>;
+struct Gradient {
+  Buffer values;
+  /// Empty, or what the tensor's `gradient_needs` name.
+  Digest digest;
+};
 
-/// An op's result. Its two parts are held apart, so that a backward function that needs only the
+/// Where the gradients of a tensor's users add up. Null when none is wanted.
+using GradientSlot = std::shared_ptr<Gradient>;
+
+/// An op's result. Its parts are held apart, so that a backward function that needs only the
 /// slot does not keep the values alive.
 struct Tensor {
   Buffer values;
   GradientSlot gradient;
+  /// Empty, or what a linear layer needs of the values.
+  Digest digest;
+  /// What the op that made this will need of its gradient.
+  Needs gradient_needs;
 };
 
 /// The stream between sublayers. `update` is the previous sublayer's output, not yet added to
@@ -45,6 +57,8 @@ struct TapeMode {
   std::int64_t micro_batch = 0;
   /// Set while generating, when a pass holds only each sequence's newest tokens.
   DecoderMemory* memory = nullptr;
+  /// Linear layers multiply in the device's 8-bit format.
+  bool eight_bit = false;
 };
 
 /// As in WatchedOp.
@@ -92,7 +106,8 @@ class Tape {
       mode_.gradients = false;
       Residual out = body(in);
       mode_.gradients = true;
-      out = {result(out.sum.values), result(out.update.values)};
+      out.sum.gradient = new_slot();
+      out.update.gradient = new_slot();
       record_reductions(used_before);
       record([this, in, body, first_site, seed = mode_.dropout_seed, d_sum = out.sum.gradient,
               d_update = out.update.gradient] {
@@ -112,6 +127,10 @@ class Tape {
   Arena& arena() { return arena_; }
   [[nodiscard]] bool wants_gradients() const { return mode_.gradients; }
   [[nodiscard]] DecoderMemory* memory() const { return mode_.memory; }
+  /// Whether the products of a linear layer, with `x` as its input or its output, may be in 8 bits.
+  [[nodiscard]] bool quantizes(const Matrix& x) const {
+    return mode_.eight_bit && std::max(x.rows, x.cols) <= Quantized::kMostDepth;
+  }
 
   Matrix weights(const Parameter& parameter) { return store_.weights(parameter); }
   GradientSum gradient(const Parameter& parameter) { return store_.gradient(parameter); }
@@ -119,7 +138,7 @@ class Tape {
   /// The next dropout site of this pass; inactive if the mode has no dropout.
   Dropout dropout(float rate);
 
-  Tensor result(Buffer values);
+  Tensor result(Buffer values) { return {std::move(values), new_slot()}; }
 
   template <class Function>
   void record(Function&& backward) {
@@ -128,9 +147,9 @@ class Tape {
         arena_.make_shared<EntryOf<std::decay_t<Function>>>(std::forward<Function>(backward)));
   }
 
-  void add_gradient(const GradientSlot& slot, Buffer gradient);
+  void add_gradient(const GradientSlot& slot, Buffer gradient, Digest digest = {});
   /// Empties the slot. The result is absent if no user of the tensor reached the loss.
-  static Buffer take_gradient(const GradientSlot& slot) { return std::exchange(*slot, {}); }
+  static Buffer take_gradient(const GradientSlot& slot) { return std::exchange(*slot, {}).values; }
 
   /// Every op calls this after its kernels, in both passes. It also lets collectives advance.
   void report(const OpName& name, Pass pass, std::initializer_list<Operand> inputs,
@@ -149,6 +168,7 @@ class Tape {
     Function function;
   };
 
+  GradientSlot new_slot();
   const ParameterGroup* enter(const ParameterGroup& group);
   void leave(const ParameterGroup& group, const ParameterGroup* outer);
   void reduce(const ParameterGroup& group);

@@ -4,14 +4,9 @@
 #include <algorithm>
 #include <atomic>
 
+#include "compute/cpu/each_isa.h"
 #include "compute/optim/adafactor_args.h"
 #include "core/bfloat16.h"
-
-#ifdef __x86_64__
-#define TROUPE_FOR_EACH_ISA [[gnu::target_clones("avx512f", "avx2", "default")]]
-#else
-#define TROUPE_FOR_EACH_ISA
-#endif
 
 namespace troupe::compute::cpu {
 namespace {

@@ -163,8 +163,8 @@ template <class T>
 void attend(const AttentionArgs& args, const QueryBlock& block, const Workspace<T>& space) {
   constexpr int64_t kPerWord = Words<T>::kPerWord;
   pack_transposed<T>(head_of(args.q, block.rows, block.head, args.head_size()), space.q_transposed);
-  prefetch<T>(head_of(args.out, block.rows, block.head, args.head_size()));
-  prefetch<T>(head_of(args.q, block.next_rows, block.head, args.head_size()));
+  prefetch(head_of(args.out, block.rows, block.head, args.head_size()));
+  prefetch(head_of(args.q, block.next_rows, block.head, args.head_size()));
   std::fill_n(space.query_sums.data, kQueryBlock * space.width, 0.0F);
   // The highest score so far, and the sum of exponentials relative to it.
   PerQuery<float> tops;
@@ -243,9 +243,9 @@ void attend_backward(const AttentionBackwardArgs& backward, const QueryBlock& bl
   pack_down<T>(own(backward.d_out), kQueryBlock, space.d_out_down);
   std::fill_n(space.query_sums.data, kQueryBlock * space.width, 0.0F);
   const PerQuery<float> dots = output_dots<T>(own(args.out), own(backward.d_out));
-  prefetch<T>(own(backward.d_q));
+  prefetch(own(backward.d_q));
   for (const Matrix* next : {&args.q, &args.out, &backward.d_out}) {
-    prefetch<T>(head_of(*next, block.next_rows, block.head, args.head_size()));
+    prefetch(head_of(*next, block.next_rows, block.head, args.head_size()));
   }
   PerQuery<float> log_totals{};
   std::copy_n(block.stats, block.rows.size(), log_totals.begin());

@@ -2,15 +2,20 @@
 #include "compute/cpu/cpu_backend.h"
 
 #include <fmt/format.h>
+#include <hwy/targets.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <numeric>
 #include <vector>
 
 #include "compute/cpu/adafactor.h"
+#include "compute/cpu/byproducts.h"
 #include "compute/cpu/kernels.h"
-#include "compute/cpu/onednn_matmul.h"
+#include "compute/cpu/multiplier.h"
+#include "compute/cpu/muon.h"
+#include "compute/cpu/strands.h"
 #include "compute/cpu/team.h"
 #include "compute/cpu/thin_matmul.h"
 #include "compute/parallel/host_collectives.h"
@@ -19,27 +24,22 @@ namespace troupe::compute {
 namespace cpu {
 namespace {
 
-template <class Table>
-class PerType {
- public:
-  explicit PerType(Table (*select)(DType))
-      : fp32_(select(DType::kFloat32)), bf16_(select(DType::kBfloat16)) {}
-
-  const Table& operator[](const Matrix& matrix) const {
-    return matrix.dtype == DType::kFloat32 ? fp32_ : bf16_;
-  }
-
- private:
-  Table fp32_;
-  Table bf16_;
-};
-
 float* row_of(const Matrix& scratch, int part) {
   return scratch.as<float>() + part * scratch.stride;
 }
 
-DeviceInfo describe(int threads) {
-  const bool native_bf16 = OneDnnMatmul::has_bf16();
+/// The variable that limits oneDNN, and so PyTorch, makes the kernels act as on an older processor.
+void limit_instruction_set() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it.
+  const char* given = std::getenv("ONEDNN_MAX_CPU_ISA");
+  const std::string_view limit = given != nullptr ? given : "";
+  // Better targets have lower bits.
+  if (limit.starts_with("AVX2")) hwy::DisableTargets(HWY_AVX2 - 1);
+  if (limit == "AVX" || limit == "SSE41") hwy::DisableTargets(HWY_SSE4 - 1);
+}
+
+DeviceInfo describe(int threads, const Multiplier& multiplier) {
+  const bool native_bf16 = multiplier.has_bf16();
   return {.kind = "cpu",
           .description = fmt::format("CPU, {} thread{}, {}{}", threads, threads == 1 ? "" : "s",
                                      selected_instruction_set(), native_bf16 ? " with bf16" : ""),
@@ -47,14 +47,17 @@ DeviceInfo describe(int threads) {
           .supports_bf16 = true,
           .is_host = true,
           .logit_bytes = std::int64_t{64} << 20U,
-          .ample_tokens = std::max(1024, 128 * threads)};
+          .ample_tokens = std::max(1024, 128 * threads),
+          .eight_bit = multiplier.has_int8() ? EightBit::kInt8 : EightBit::kNone,
+          .strands = threads};
 }
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Communicator& communicator, int threads)
-      : info_(describe(threads)),
-        team_(threads),
+  CpuBackend(Communicator& communicator, int threads, bool use_onednn)
+      : team_(threads),
+        multiplier_(team_, use_onednn),
+        info_(describe(threads, multiplier_)),
         collectives_(make_host_collectives(communicator)),
         partial_sums_(threads) {}
 
@@ -74,6 +77,8 @@ class CpuBackend final : public Backend {
                       const std::function<void()>& work) override {
     work();
   }
+
+  void in_strands(const std::function<void(Backend&, int)>& work) override { strands_.run(work); }
 
   void zero(void* to, std::size_t bytes) override {
     team_.split_elements(static_cast<std::int64_t>(bytes), [&](int /*part*/, Range part) {
@@ -99,6 +104,7 @@ class CpuBackend final : public Backend {
   void sum_rows(const Matrix& in, const GradientSum& out) override {
     const Matrix partials = team_.scratch(in.cols * sizeof(float));
     team_.split(in.rows, in.size(), [&](int part, Range rows) {
+      std::fill_n(row_of(partials, part), in.cols, 0.0F);
       kernels_[in].sum_rows(in, rows, row_of(partials, part));
     });
     combine(partials, out);
@@ -111,20 +117,19 @@ class CpuBackend final : public Backend {
     *args.total += std::accumulate(partial_sums_.begin(), partial_sums_.end(), 0.0);
   }
 
-  void matmul(const MatmulArgs& args) override {
-    if (try_thin_matmul(args, team_)) return;
-    const bool widen = args.a.dtype == DType::kBfloat16 && !info_.prefers_bf16;
-    if (!widen && args.scale == nullptr) return matmul_.run(args, packed_b(args));
-
-    const Matrix product = fp32_like(args.out, product_);
-    matmul_.run({.a = widen ? widened(args.a, wide_a_) : args.a,
-                 .b = widen ? widened(args.b, wide_b_) : args.b,
-                 .out = product,
-                 .transpose_a = args.transpose_a,
-                 .transpose_b = args.transpose_b});
-    team_.split_rows(product,
-                     [&](Range rows) { kernels_[args.out].finish_matmul(args, product, rows); });
+  void take_byproducts(const Matrix& in, const Byproducts& out) override {
+    byproducts_.run(in, out, [](int /*part*/, Range /*rows*/) {});
   }
+
+  void quantize_columns(const Matrix& in, const float* peaks, const Quantized& out) override {
+    byproducts_.quantize_columns(in, peaks, out);
+  }
+
+  void matmul(const MatmulArgs& args) override {
+    if (!try_thin_matmul(args, team_)) multiplier_.multiply(args);
+  }
+
+  void quantized_matmul(const QuantizedMatmulArgs& args) override { multiplier_.multiply(args); }
 
   void embedding(const EmbeddingArgs& args) override {
     team_.split_rows(args.out, [&](Range rows) { kernels_[args.out].embedding(args, rows); });
@@ -136,14 +141,18 @@ class CpuBackend final : public Backend {
   }
 
   void add_norm(const AddNormArgs& args) override {
-    team_.split_rows(args.out, [&](Range rows) { norms_[args.out].add_norm(args, rows); });
+    byproducts_.run(args.out, args.byproducts,
+                    [&](int /*part*/, Range rows) { norms_[args.out].add_norm(args, rows); });
   }
 
   void add_norm_backward(const AddNormBackwardArgs& args) override {
     const std::int64_t padded = round_up(args.sum.cols, 16);
     const Matrix gains = team_.scratch(2 * padded * sizeof(float));
     const Matrix biases = gains.slice_cols(padded, padded);
-    team_.split(args.sum.rows, args.sum.size(), [&](int part, Range rows) {
+    for (int part = 0; part < team_.size(); ++part)
+      std::fill_n(row_of(gains, part), 2 * padded, 0.0F);
+    const Matrix& d_update = args.d_update ? args.d_update : args.d_residual;
+    byproducts_.run(d_update, args.byproducts, [&](int part, Range rows) {
       norms_[args.sum].add_norm_backward(args, rows, row_of(gains, part), row_of(biases, part));
     });
     combine(gains, args.d_gain);
@@ -163,12 +172,15 @@ class CpuBackend final : public Backend {
   }
 
   void activation(const ActivationArgs& args) override {
-    team_.split_rows(args.in, [&](Range rows) { activations_[args.in].activation(args, rows); });
+    byproducts_.run(args.out, args.byproducts, [&](int /*part*/, Range rows) {
+      activations_[args.in].activation(args, rows);
+    });
   }
 
   void activation_backward(const ActivationBackwardArgs& args) override {
-    team_.split_rows(args.in,
-                     [&](Range rows) { activations_[args.in].activation_backward(args, rows); });
+    byproducts_.run(args.d_in, args.byproducts, [&](int /*part*/, Range rows) {
+      activations_[args.in].activation_backward(args, rows);
+    });
   }
 
   void sinusoids(const SinusoidArgs& args) override {
@@ -236,6 +248,7 @@ class CpuBackend final : public Backend {
   }
 
   void adafactor(const AdafactorArgs& args) override { cpu::adafactor(team_, args); }
+  void muon(const MuonArgs& args) override { cpu::muon(team_, args); }
   void cross_entropy(const CrossEntropyArgs& args) override {
     const Matrix scratch = team_.scratch(args.classes * sizeof(float));
     team_.split(args.logits.rows, args.logits.size(), [&](int part, Range rows) {
@@ -288,40 +301,8 @@ class CpuBackend final : public Backend {
     team_.split(heads, bias.size(), [&](int part, Range own) { body(own, row_of(scratch, part)); });
   }
 
-  /// Adds up the first columns of the threads' rows.
   void combine(const Matrix& partials, const GradientSum& out) const {
-    const Range all{0, out.values.cols};
-    if (!out.accumulate) std::memset(out.values.data, 0, all.size() * sizeof(float));
-    for (std::int64_t part = 0; part < partials.rows; ++part) {
-      kernels_[partials].add(out.values, partials.slice_rows(part, 1), out.values, all);
-    }
-  }
-
-  /// oneDNN packs `b` again for every few rows of the result, which costs little only while both
-  /// are small. Null for those.
-  void* packed_b(const MatmulArgs& args) {
-    const auto pack = kernels_[args.b].pack_panels;
-    const bool is_large = args.out.rows >= 512 && args.b.bytes() >= (256U << 10U);
-    // oneDNN has no fast kernel for a packed `b` beside strided matrices.
-    const bool is_dense = args.a.stride == args.a.cols && args.out.stride == args.out.cols;
-    if (pack == nullptr || !is_large || !is_dense) return nullptr;
-    const Panels panels(args);
-    const std::int64_t pieces = panels.count * panels.slabs;
-    auto* packed = wide_b_.reserve<float>(pieces * Panels::kPieceWords * sizeof(float));
-    team_.split(pieces, args.b.size(),
-                [&](int /*part*/, Range range) { pack(args, range, packed); });
-    return packed;
-  }
-
-  static Matrix fp32_like(const Matrix& matrix, Scratch& memory) {
-    return Matrix::dense(memory.reserve(matrix.size() * sizeof(float)), DType::kFloat32,
-                         matrix.rows, matrix.cols);
-  }
-
-  Matrix widened(const Matrix& matrix, Scratch& memory) const {
-    const Matrix wide = fp32_like(matrix, memory);
-    team_.split_rows(matrix, [&](Range rows) { kernels_[matrix].widen(matrix, wide, rows); });
-    return wide;
+    add_up(kernels_[partials], partials, out);
   }
 
   /// With `segments_in_order`, one thread takes a key head through all segments.
@@ -334,22 +315,18 @@ class CpuBackend final : public Backend {
       body({task / args.key_heads, task % args.key_heads},
            scratch.slice_rows(thread, 1).as<std::byte>());
     };
-    if (segments_in_order) {
-      team_.share_tasks(args.key_heads, [&](int thread, std::int64_t head) {
-        for (std::int64_t task = head; task < tasks; task += args.key_heads) run(thread, task);
-      });
-    } else if (segments.count * segments.longest == args.q.rows) {
-      team_.split(tasks, args.q.rows * args.k.cols * args.key_segments.longest,
-                  [&](int part, Range range) {
-                    for (std::int64_t task = range.begin; task < range.end; ++task) run(part, task);
-                  });
-    } else {
-      team_.share_tasks(tasks, run);
-    }
+    const std::int64_t cost = args.q.size() * args.key_segments.longest;
+    if (!segments_in_order) return team_.share_tasks(tasks, cost, run);
+    team_.share_tasks(args.key_heads, cost, [&](int thread, std::int64_t head) {
+      for (std::int64_t task = head; task < tasks; task += args.key_heads) run(thread, task);
+    });
   }
 
-  DeviceInfo info_;
   Team team_;
+  Multiplier multiplier_;
+  ByproductTaker byproducts_{team_};
+  DeviceInfo info_;
+  Strands strands_{team_.size()};
   std::unique_ptr<Collectives> collectives_;
   PerType<Kernels> kernels_{select_kernels};
   PerType<NormKernels> norms_{select_norm_kernels};
@@ -357,18 +334,17 @@ class CpuBackend final : public Backend {
   PerType<LstmKernels> lstm_{select_lstm_kernels};
   PerType<PositionKernels> positions_{select_position_kernels};
   PerType<AttentionKernels> attention_{select_attention_kernels};
-  OneDnnMatmul matmul_;
   std::vector<double> partial_sums_;
-  Scratch wide_a_;
-  Scratch wide_b_;
-  Scratch product_;
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(Communicator& communicator, int threads) {
-  return std::make_unique<cpu::CpuBackend>(communicator, threads);
+std::unique_ptr<Backend> make_cpu_backend(Communicator& communicator, int threads,
+                                          CpuProducts products) {
+  [[maybe_unused]] static const bool kLimited = (cpu::limit_instruction_set(), true);
+  const bool use_onednn = products == CpuProducts::kOneDnn || cpu::OneDnnMatmul::has_amx();
+  return std::make_unique<cpu::CpuBackend>(communicator, threads, use_onednn);
 }
 
 }  // namespace troupe::compute

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "compute/cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "compute/cpu/tiles-inl.h"
+#include "compute/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::compute::cpu::HWY_NAMESPACE {
@@ -26,49 +26,12 @@ TROUPE_KERNEL void convert(const Matrix& from, const Matrix& to, Range rows) {
 }
 
 template <class T>
-void pack_panels(const MatmulArgs& args, Range pieces, float* packed) {
-  const Panels panels(args);
-  for (int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
-    // Consecutive pieces follow the rows of `b`, so that it is read in long runs.
-    const int64_t panel = args.transpose_b ? piece / panels.slabs : piece % panels.count;
-    const int64_t slab = args.transpose_b ? piece % panels.slabs : piece / panels.count;
-    const Range cols{panel * Panels::kCols, std::min((panel + 1) * Panels::kCols, args.out.cols)};
-    const Range depth{slab * Panels::kDepth, std::min((slab + 1) * Panels::kDepth, panels.depth)};
-    const Rows to{packed + (panel * panels.slabs + slab) * Panels::kPieceWords, Panels::kCols};
-    const auto part = [&](Range r, Range c) {
-      return Matrix{row_of<T>(args.b, r.begin) + c.begin, args.b.dtype, r.size(), c.size(),
-                    args.b.stride};
-    };
-    if (args.transpose_b) {
-      pack_transposed<T>(part(cols, depth), to);
-    } else {
-      pack_down<T>(part(depth, cols), Panels::kDepth, to);
-    }
-  }
-}
-
-template <class T>
 TROUPE_KERNEL void add(const Matrix& a, const Matrix& b, const Matrix& out, Range part) {
   const T* x = a.as<T>();
   const T* y = b.as<T>();
   T* sum = out.as<T>();
   for_vectors(part.begin, part.end,
               [&](int64_t i, auto n) { store(load(x + i, n) + load(y + i, n), sum + i, n); });
-}
-
-template <class T>
-TROUPE_KERNEL void finish_matmul(const MatmulArgs& args, const Matrix& product, Range rows) {
-  const Floats scale(args.scale != nullptr ? *args.scale : 1.0F);
-  for (int64_t r = rows.begin; r < rows.end; ++r) {
-    const float* in = row_of<float>(product, r);
-    T* out = row_of<T>(args.out, r);
-    for_vectors(0, product.cols, [&](int64_t i, auto n) {
-      Floats value = load(in + i, n) * scale;
-      if (args.bias) value += load(args.bias.as<T>() + i, n);
-      if (args.accumulate) value += load(out + i, n);
-      store(value, out + i, n);
-    });
-  }
 }
 
 template <class T>
@@ -81,7 +44,6 @@ TROUPE_KERNEL void sum_rows(const Matrix& in, Range rows, float* sums) {
       store(sum, sums + i, n);
     });
   };
-  std::fill_n(sums, in.cols, 0.0F);
   int64_t r = rows.begin;
   for (; r + 4 <= rows.end; r += 4) add_rows.template operator()<4>(row_of<T>(in, r));
   for (; r < rows.end; ++r) add_rows.template operator()<1>(row_of<T>(in, r));
@@ -217,17 +179,8 @@ TROUPE_KERNEL bool adamw(const AdamWArgs& shared_args, Range part) {
 
 Kernels kernels_for(DType dtype) {
   return with_element_type(dtype, []<class T>(T /*element*/) {
-    return Kernels{convert<T, float>,
-                   convert<float, T>,
-                   Words<T>::kPerWord == 2 ? pack_panels<T> : nullptr,
-                   add<T>,
-                   finish_matmul<T>,
-                   sum_rows<T>,
-                   sum,
-                   embedding<T>,
-                   embedding_backward<T>,
-                   cross_entropy<T>,
-                   adamw<T>};
+    return Kernels{convert<T, float>, convert<float, T>,     add<T>,           sum_rows<T>, sum,
+                   embedding<T>,      embedding_backward<T>, cross_entropy<T>, adamw<T>};
   });
 }
 

@@ -1,6 +1,7 @@
 // The SIMD kernels. Each does one thread's part of a Backend call.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 
@@ -9,37 +10,14 @@
 
 namespace troupe::compute::cpu {
 
-/// The layout in which oneDNN multiplies by a bf16 `b`: panels of 64 columns, each a run of slabs
-/// that are 32 deep and hold neighbours along the summed axis in pairs. Edges are padded with
-/// zeros.
-struct Panels {
-  static constexpr std::int64_t kCols = 64;
-  static constexpr std::int64_t kDepth = 32;
-  /// The size of one slab of one panel, in pairs.
-  static constexpr std::int64_t kPieceWords = kCols * kDepth / 2;
-
-  explicit Panels(const MatmulArgs& args)
-      : depth(args.transpose_b ? args.b.cols : args.b.rows),
-        count(ceil_div(args.out.cols, kCols)),
-        slabs(ceil_div(depth, kDepth)) {}
-
-  std::int64_t depth;
-  std::int64_t count;
-  std::int64_t slabs;
-};
-
 /// The kernels for one instruction set and one element type. `rows` and `part` say which rows or
 /// elements are this thread's. Scratch memory is the thread's own, aligned to 64 bytes.
 struct Kernels {
   /// Between this type and fp32.
   void (*widen)(const Matrix& from, const Matrix& to, Range rows);
   void (*narrow)(const Matrix& from, const Matrix& to, Range rows);
-  /// Null unless the processor multiplies this type in pairs.
-  void (*pack_panels)(const MatmulArgs& args, Range pieces, float* packed);
   void (*add)(const Matrix& a, const Matrix& b, const Matrix& out, Range part);
-  /// `args.out` from the plain fp32 `product`.
-  void (*finish_matmul)(const MatmulArgs& args, const Matrix& product, Range rows);
-  /// Overwrites `sums`.
+  /// Adds to `sums`.
   void (*sum_rows)(const Matrix& in, Range rows, float* sums);
   double (*sum)(const SumArgs& args, Range part);
 
@@ -54,11 +32,11 @@ struct Kernels {
 
 struct NormKernels {
   void (*add_norm)(const AddNormArgs& args, Range rows);
-  /// Overwrites `d_gain` and `d_bias` with the sums over `rows`, and leaves those of `args` alone.
+  /// Adds the sums over `rows` to `d_gain` and `d_bias`, and leaves those of `args` alone.
   void (*add_norm_backward)(const AddNormBackwardArgs& args, Range rows, float* d_gain,
                             float* d_bias);
   void (*head_norm)(const HeadNormArgs& args, Range rows);
-  /// Treats `d_gain` in the same way.
+  /// Overwrites `d_gain`.
   void (*head_norm_backward)(const HeadNormBackwardArgs& args, Range rows, float* d_gain);
 };
 
@@ -98,6 +76,30 @@ struct AttentionKernels {
   /// Adds to `args.d_bias`.
   void (*backward)(const AttentionBackwardArgs& args, AttentionTask task, std::byte* scratch);
 };
+
+template <class Table>
+class PerType {
+ public:
+  explicit PerType(Table (*select)(DType))
+      : fp32_(select(DType::kFloat32)), bf16_(select(DType::kBfloat16)) {}
+
+  const Table& operator[](const Matrix& matrix) const {
+    return matrix.dtype == DType::kFloat32 ? fp32_ : bf16_;
+  }
+
+ private:
+  Table fp32_;
+  Table bf16_;
+};
+
+/// Adds up the first columns of the threads' rows, with the kernels for fp32.
+inline void add_up(const Kernels& kernels, const Matrix& partials, const GradientSum& out) {
+  const Range all{0, out.values.cols};
+  if (!out.accumulate) std::fill_n(out.values.as<float>(), all.size(), 0.0F);
+  for (std::int64_t part = 0; part < partials.rows; ++part) {
+    kernels.add(out.values, partials.slice_rows(part, 1), out.values, all);
+  }
+}
 
 // These choose the best instruction set that this processor has.
 Kernels select_kernels(DType dtype);

@@ -123,8 +123,6 @@ void add_norm_backward_block(const AddNormBackwardArgs& args, Range rows, float*
 template <class T>
 TROUPE_KERNEL void add_norm_backward(const AddNormBackwardArgs& args, Range rows, float* d_gain,
                                      float* d_bias) {
-  std::fill_n(d_gain, args.sum.cols, 0.0F);
-  std::fill_n(d_bias, args.sum.cols, 0.0F);
   for (int64_t r = rows.begin; r < rows.end; r += kNormRows) {
     add_norm_backward_block<T>(args, {r, std::min(r + kNormRows, rows.end)}, d_gain, d_bias);
   }

@@ -34,18 +34,29 @@ Key key_of(const MatmulArgs& args, bool b_is_packed) {
           number(b_is_packed)};
 }
 
-dnnl::memory::desc describe(const Matrix& matrix, bool transpose = false) {
-  using Type = dnnl::memory::data_type;
-  const Type type = matrix.dtype == DType::kFloat32 ? Type::f32 : Type::bf16;
+using Layout = dnnl::memory::desc;
+using Type = dnnl::memory::data_type;
+using Tag = dnnl::memory::format_tag;
+
+Layout describe(const Matrix& matrix, bool transpose = false) {
+  const Type type = matrix.dtype == DType::kBfloat16  ? Type::bf16
+                    : matrix.dtype == DType::kFloat32 ? Type::f32
+                                                      : Type::s32;
   using Dims = dnnl::memory::dims;
-  return transpose ? dnnl::memory::desc({matrix.cols, matrix.rows}, type, Dims{1, matrix.stride})
-                   : dnnl::memory::desc({matrix.rows, matrix.cols}, type, Dims{matrix.stride, 1});
+  return transpose ? Layout({matrix.cols, matrix.rows}, type, Dims{1, matrix.stride})
+                   : Layout({matrix.rows, matrix.cols}, type, Dims{matrix.stride, 1});
 }
 
-dnnl::memory::desc describe_packed(const MatmulArgs& args) {
-  return {{args.transpose_b ? args.b.cols : args.b.rows, args.out.cols},
-          dnnl::memory::data_type::bf16,
-          dnnl::memory::format_tag::BA16a64b2a};
+std::pair<Layout, Layout> describe_operands(const MatmulArgs& args, bool b_is_packed) {
+  if (args.a.dtype == DType::kInt32) {
+    const std::int64_t depth = 4 * args.a.cols;
+    return {{{args.a.rows, depth}, Type::u8, Tag::ab},
+            {{depth, args.out.cols}, Type::s8, Tag::BA16a64b4a}};
+  }
+  const std::int64_t depth = args.transpose_b ? args.b.cols : args.b.rows;
+  return {describe(args.a, args.transpose_a),
+          b_is_packed ? Layout({depth, args.out.cols}, Type::bf16, Tag::BA16a64b2a)
+                      : describe(args.b, args.transpose_b)};
 }
 
 struct Primitive {
@@ -57,9 +68,7 @@ struct Primitive {
       after.append_sum();
       attributes.set_post_ops(after);
     }
-    const dnnl::memory::desc a = describe(args.a, args.transpose_a);
-    const dnnl::memory::desc b =
-        b_is_packed ? describe_packed(args) : describe(args.b, args.transpose_b);
+    const auto [a, b] = describe_operands(args, b_is_packed);
     const dnnl::memory::desc bias = args.bias ? describe(args.bias) : dnnl::memory::desc();
     const dnnl::memory::desc out = describe(args.out);
 #if DNNL_VERSION_MAJOR >= 3
@@ -100,9 +109,9 @@ OneDnnMatmul::OneDnnMatmul() : state_(std::make_unique<State>()) {}
 
 OneDnnMatmul::~OneDnnMatmul() = default;
 
-bool OneDnnMatmul::has_bf16() {
+bool OneDnnMatmul::has_amx() {
   // Each set's number includes the bits of the sets that it extends.
-  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_amx);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 

@@ -14,11 +14,10 @@ class OneDnnMatmul {
   OneDnnMatmul(const OneDnnMatmul&) = delete;
   OneDnnMatmul& operator=(const OneDnnMatmul&) = delete;
 
-  /// Whether this processor multiplies bf16 natively. Without that, operands must be fp32.
-  static bool has_bf16();
+  static bool has_amx();
 
-  /// `args.scale` must be null. `packed_b`, if given, is `args.b` as Kernels::pack_panels leaves
-  /// it.
+  /// `packed_b`, if given, is `args.b` in Panels of 64 columns. An int32 `args.a` holds the words
+  /// of an int8 operand; `packed_b` is then the other, and the result is int32.
   void run(const MatmulArgs& args, void* packed_b = nullptr);
 
  private:

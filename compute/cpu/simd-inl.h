@@ -20,6 +20,8 @@
 /// A kernel's entry point. Formulas are compiled for no instruction set in particular, so the
 /// vector operators in them can be inlined only once they are inside such a function.
 #define TROUPE_KERNEL __attribute__((flatten))
+/// Whether this is the pass for AVX-512.
+#define TROUPE_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::compute::cpu::HWY_NAMESPACE {
@@ -69,6 +71,7 @@ struct Bits {
 };
 
 inline Bits operator+(Bits a, Bits b) { return Bits(hn::Add(a.v, b.v)); }
+inline Bits operator-(Bits a, Bits b) { return Bits(hn::Sub(a.v, b.v)); }
 inline Bits operator*(Bits a, Bits b) { return Bits(hn::Mul(a.v, b.v)); }
 inline Bits operator^(Bits a, Bits b) { return Bits(hn::Xor(a.v, b.v)); }
 inline Bits operator&(Bits a, Bits b) { return Bits(hn::And(a.v, b.v)); }
@@ -81,6 +84,10 @@ inline Bits operator<<(Bits a, unsigned count) {
 }
 inline Bits bits_of(Floats a) { return Bits(hn::BitCast(kBitsTag, a.v)); }
 inline Floats floats_of(Bits a) { return Floats(hn::BitCast(kFloatTag, a.v)); }
+/// Each lane's bits as a signed whole number.
+inline Floats signed_values(Bits a) {
+  return Floats(hn::ConvertTo(kFloatTag, hn::BitCast(hn::ScalableTag<std::int32_t>(), a.v)));
+}
 
 /// e^x within about |x| + 2 units in the last place. Keeps NaN; 0 and infinity at the extremes.
 inline Floats exp_of(Floats x) {
@@ -120,7 +127,7 @@ struct NativeBfloat16 : Bfloat16 {};
 template <class Make>
 auto with_element_type(DType dtype, const Make& make) {
   if (dtype == DType::kFloat32) return make(float{});
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if TROUPE_AVX512
   if (__builtin_cpu_supports("avx512bf16")) return make(NativeBfloat16{});
 #endif
   return make(Bfloat16{});
@@ -172,7 +179,7 @@ inline void store(Floats value, Bfloat16* to, AllLanes /*lanes*/ = {}) {
              reinterpret_cast<std::uint16_t*>(to));
 }
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if TROUPE_AVX512
 inline void store(Floats value, NativeBfloat16* to, AllLanes /*lanes*/ = {}) {
   hn::Vec256<std::uint16_t> halves;
   asm("vcvtneps2bf16 %1, %0" : "=v"(halves.raw) : "v"(value.v.raw));

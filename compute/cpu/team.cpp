@@ -6,7 +6,7 @@
 
 namespace troupe::compute::cpu {
 
-Team::Team(int threads) : size_(threads) {
+Team::Team(int threads) : size_(threads), next_(threads) {
   omp_set_dynamic(0);
   omp_set_num_threads(threads);
 #ifdef __x86_64__
@@ -17,11 +17,11 @@ Team::Team(int threads) : size_(threads) {
 #endif
 }
 
-Matrix Team::scratch(std::size_t bytes) {
+Matrix Team::scratch(std::size_t bytes, Scratch& memory) const {
   // Whole pages, so that one thread's prefetches stay out of the next one's row.
   const std::int64_t cols = round_up(static_cast<std::int64_t>(bytes), 4096) / 4;
   Matrix rows = Matrix::dense(nullptr, DType::kFloat32, size_, cols);
-  rows.data = scratch_.reserve(rows.bytes());
+  rows.data = memory.reserve(rows.bytes());
   return rows;
 }
 

@@ -3,7 +3,9 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <vector>
 
 #include "compute/cpu/pages.h"
 #include "core/shape.h"
@@ -23,7 +25,6 @@ class Team {
   /// `cost` is the number of elements in all; little work stays on the calling thread.
   template <class Body>
   void split(std::int64_t count, std::int64_t cost, const Body& body) const {
-    constexpr std::int64_t kWorthWaking = 8192;
 #pragma omp parallel for schedule(static) if (cost >= kWorthWaking)
     for (int part = 0; part < size_; ++part) body(part, even_part(count, size_, part));
   }
@@ -43,18 +44,34 @@ class Team {
     });
   }
 
-  /// Calls `body(thread, task)` for each task, on whichever thread is free.
+  /// Calls `body(thread, task)` for each task. A thread goes through its own even part of them in
+  /// order, and then helps with the others', so no result may depend on who computes it.
   template <class Body>
-  void share_tasks(std::int64_t count, const Body& body) const {
-#pragma omp parallel for schedule(dynamic)
-    for (std::int64_t task = 0; task < count; ++task) body(omp_get_thread_num(), task);
+  void share_tasks(std::int64_t count, std::int64_t cost, const Body& body) {
+    for (int part = 0; part < size_; ++part) next_[part].task = even_part(count, size_, part).begin;
+#pragma omp parallel if (cost >= kWorthWaking && count > 1)
+    for (int thread = omp_get_thread_num(), i = 0; i < size_; ++i) {
+      const int part = (thread + i) % size_;
+      const std::int64_t end = even_part(count, size_, part).end;
+      std::atomic<std::int64_t>& next = next_[part].task;
+      if (next.load(std::memory_order_relaxed) >= end) continue;
+      for (std::int64_t task = next++; task < end; task = next++) body(thread, task);
+    }
   }
 
   /// One fp32 row of at least `bytes` for each part, valid until the next call.
-  Matrix scratch(std::size_t bytes);
+  Matrix scratch(std::size_t bytes) { return scratch(bytes, scratch_); }
+  Matrix scratch(std::size_t bytes, Scratch& memory) const;
 
  private:
+  static constexpr std::int64_t kWorthWaking = 8192;
+
+  struct alignas(64) Next {
+    std::atomic<std::int64_t> task;
+  };
+
   int size_;
+  std::vector<Next> next_;
   Scratch scratch_;
 };
 

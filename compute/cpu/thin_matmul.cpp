@@ -293,9 +293,9 @@ HWY_EXPORT(thin_matmul);
 HWY_EXPORT(thin_attention);
 
 bool try_thin_matmul(const MatmulArgs& args, Team& team) {
-  // With more rows, or a `b` that stays in the cache, oneDNN's packing pays.
+  // With more rows, or a `b` that stays in the cache, packing pays.
   const bool is_thin = args.generating && args.a.rows < 32 && args.b.size() > (1 << 17);
-  if (!is_thin || !args.transpose_b || args.accumulate || args.scale != nullptr) return false;
+  if (!is_thin || !args.transpose_b || args.accumulate) return false;
 
   constexpr std::int64_t kCols = 16;
   const std::int64_t blocks = ceil_div(args.out.cols, kCols);

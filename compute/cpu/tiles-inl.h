@@ -1,8 +1,5 @@
-// Matrix products on tiles that fit the first-level cache, for attention. Its products are too
-// small and too varied in shape to pay for a oneDNN primitive each.
-//
-// Operands are made of 32-bit words. A word is one float or, where the processor multiplies bf16
-// natively, two bf16 values that are neighbours along the summed axis.
+// Matrix products on tiles that stay in registers, and the packing of their operands into the words
+// that product.h describes.
 #if defined(TROUPE_CPU_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TROUPE_CPU_TILES_INL_H
 #undef TROUPE_CPU_TILES_INL_H
@@ -19,11 +16,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace troupe::compute::cpu::HWY_NAMESPACE {
 
-/// The block of a product that stays in registers.
+/// The tile of `multiply`.
 inline constexpr int64_t kTileRows = kLanes >= 16 ? 8 : 4;
 inline constexpr int64_t kTileVectors = 2;
 inline constexpr int64_t kTileCols = kTileVectors * kLanes;
-inline constexpr int64_t kTileSums = kTileRows * kTileVectors;
 
 /// How values of type T become words.
 template <class T>
@@ -36,7 +32,7 @@ struct Words {
   static Floats dot_add(Floats a, Floats b, Floats sum) { return a * b + sum; }
 };
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if TROUPE_AVX512
 template <>
 struct Words<NativeBfloat16> {
   using Element = NativeBfloat16;
@@ -52,6 +48,19 @@ struct Words<NativeBfloat16> {
 
   static Floats dot_add(Floats a, Floats b, Floats sum) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum.v.raw) : "v"(a.v.raw), "v"(b.v.raw));
+    return sum;
+  }
+};
+
+inline bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
+
+/// The bytes of `a` are unsigned, and the sums are whole numbers that wrap around.
+template <>
+struct Words<std::int8_t> {
+  static constexpr int64_t kPerWord = 4;
+
+  static Floats dot_add(Floats a, Floats b, Floats sum) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.v.raw) : "v"(a.v.raw), "v"(b.v.raw));
     return sum;
   }
 };
@@ -76,6 +85,41 @@ struct Rows {
   [[nodiscard]] LeftWords down() const { return {data, 1, stride}; }
 };
 
+/// Sums that stay in registers.
+template <class Dot, int64_t kRows, int64_t kVectors>
+class Tile {
+ public:
+  /// Starts at `from`, or else at zero.
+  Tile(Rows from, bool continues) {
+#pragma GCC unroll 24
+    for (int64_t i = 0; i < kCount; ++i) sums_[i] = continues ? load(place(from, i)) : Floats(0.0F);
+  }
+
+  /// Adds the products of one word of each row, `left(row)`, with one word of each column.
+  template <class Left>
+  void add(const Left& left, const float* right) {
+#pragma GCC unroll 24
+    for (int64_t i = 0; i < kCount; ++i) {
+      sums_[i] =
+          Dot::dot_add(Floats(left(i / kVectors)), load(right + i % kVectors * kLanes), sums_[i]);
+    }
+  }
+
+  void save(Rows to) const {
+#pragma GCC unroll 24
+    for (int64_t i = 0; i < kCount; ++i) store(sums_[i], place(to, i));
+  }
+
+ private:
+  static constexpr int64_t kCount = kRows * kVectors;
+
+  static float* place(Rows rows, int64_t i) {
+    return rows.row(i / kVectors) + i % kVectors * kLanes;
+  }
+
+  std::array<Floats, kCount> sums_;
+};
+
 struct ProductSize {
   /// Multiples of kTileRows and kTileCols.
   int64_t rows;
@@ -89,24 +133,24 @@ template <class T, bool kAccumulate>
 HWY_NOINLINE TROUPE_KERNEL void multiply(LeftWords left, Rows right, Rows out, ProductSize size) {
   for (int64_t c = 0; c < size.cols; c += kTileCols) {
     for (int64_t r = 0; r < size.rows; r += kTileRows) {
-      std::array<Floats, kTileSums> sums;
-      const auto place = [&](int64_t i) {
-        return out.row(r + i / kTileVectors) + c + i % kTileVectors * kLanes;
-      };
-#pragma GCC unroll 16
-      for (int64_t i = 0; i < kTileSums; ++i) sums[i] = kAccumulate ? load(place(i)) : Floats(0.0F);
+      const Rows sums{out.row(r) + c, out.stride};
+      Tile<Words<T>, kTileRows, kTileVectors> tile(sums, kAccumulate);
       const float* a = left.words + r * left.row_step;
       const float* b = right.data + c;
       for (int64_t k = 0; k < size.depth; ++k, a += left.word_step, b += right.stride) {
-#pragma GCC unroll 16
-        for (int64_t i = 0; i < kTileSums; ++i) {
-          sums[i] = Words<T>::dot_add(Floats(a[i / kTileVectors * left.row_step]),
-                                      load(b + i % kTileVectors * kLanes), sums[i]);
-        }
+        tile.add([&](int64_t row) { return a[row * left.row_step]; }, b);
       }
-#pragma GCC unroll 16
-      for (int64_t i = 0; i < kTileSums; ++i) store(sums[i], place(i));
+      tile.save(sums);
     }
+  }
+}
+
+/// Starts loading a few rows. They lie too far apart for the processor to foresee them.
+inline void prefetch(const Matrix& matrix) {
+  const auto size = static_cast<int64_t>(size_of(matrix.dtype));
+  for (int64_t r = 0; r < matrix.rows; ++r) {
+    const std::byte* row = matrix.as<std::byte>() + r * matrix.stride * size;
+    for (int64_t i = 0; i < matrix.cols * size; i += 64) __builtin_prefetch(row + i, 0, 2);
   }
 }
 
@@ -120,28 +164,35 @@ HWY_NOINLINE std::array<T, kCount> copy_edge(const Matrix& from, int64_t r, int6
   return copy;
 }
 
+template <class T>
+Floats words_at(const T* first) {
+  return load(
+      reinterpret_cast<const std::conditional_t<Words<T>::kPerWord == 1, T, float>*>(first));
+}
+
 /// The words of row `r` from word `k` on.
 template <class T>
 Floats words_along(const Matrix& from, int64_t r, int64_t k) {
   constexpr int64_t kCount = kLanes * Words<T>::kPerWord;
-  using Stored = std::conditional_t<Words<T>::kPerWord == 1, T, float>;
-  const auto words = [](const T* at) { return load(reinterpret_cast<const Stored*>(at)); };
   const int64_t i = k * Words<T>::kPerWord;
-  return r < from.rows && i + kCount <= from.cols ? words(row_of<T>(from, r) + i)
-                                                  : words(copy_edge<T, kCount>(from, r, i).data());
+  return r < from.rows && i + kCount <= from.cols
+             ? words_at(row_of<T>(from, r) + i)
+             : words_at(copy_edge<T, kCount>(from, r, i).data());
 }
 
-/// The words that start in row `r`, of the columns from `i` on.
+/// The words that start at `first`, of the next columns.
 template <class T>
-Floats words_down(const Matrix& from, int64_t r, int64_t i) {
-  constexpr int64_t kPerWord = Words<T>::kPerWord;
-  const bool inside = r + kPerWord <= from.rows && i + kLanes <= from.cols;
-  std::array<Floats, kPerWord> values;
-  for (int64_t j = 0; j < kPerWord; ++j) {
-    values[j] = inside ? load(row_of<T>(from, r + j) + i)
-                       : load(copy_edge<T, kLanes>(from, r + j, i).data());
-  }
-  return Words<T>::join(values);
+Floats words_down(const T* first, int64_t stride) {
+  if constexpr (Words<T>::kPerWord == 1) return load(first);
+  return floats_of(bits_of(load(first + stride)) | bits_of(load(first)) >> 16U);
+}
+
+template <class T>
+HWY_NOINLINE TROUPE_KERNEL void pack_edge_down(const Matrix& from, int64_t r, int64_t i,
+                                               float* to) {
+  std::array<std::array<T, kLanes>, Words<T>::kPerWord> copy;
+  for (int64_t j = 0; j < Words<T>::kPerWord; ++j) copy[j] = copy_edge<T, kLanes>(from, r + j, i);
+  store(words_down(copy[0].data(), kLanes), to);
 }
 
 // The three ways to pack a matrix. Each pads it with zeros to fill `to`.
@@ -155,14 +206,27 @@ HWY_NOINLINE TROUPE_KERNEL void pack_along(Matrix from, int64_t rows, Rows to) {
   }
 }
 
-/// Words run down the columns of `from`.
-template <class T>
-HWY_NOINLINE TROUPE_KERNEL void pack_down(Matrix from, int64_t rows, Rows to) {
-  for (int64_t k = 0; k * Words<T>::kPerWord < rows; ++k) {
-    for (int64_t i = 0; i < to.stride; i += kLanes) {
-      store(words_down<T>(from, k * Words<T>::kPerWord, i), to.row(k) + i);
+/// Words run down the columns of `from`, and go to `place(word, column)`.
+template <class T, class Place>
+HWY_NOINLINE TROUPE_KERNEL void pack_down(Matrix from, int64_t words, int64_t cols, Place place) {
+  constexpr int64_t kPerWord = Words<T>::kPerWord;
+  const int64_t ahead = std::max<int64_t>(2048 / cols, 4) * from.stride;
+  for (int64_t k = 0; k < words; ++k) {
+    const T* row = row_of<T>(from, k * kPerWord);
+    const int64_t inside = (k + 1) * kPerWord <= from.rows ? from.cols : 0;
+    int64_t i = 0;
+    for (; i + kLanes <= inside; i += kLanes) {
+      for (int64_t j = 0; j < kPerWord; ++j) __builtin_prefetch(row + ahead + j * from.stride + i);
+      store(words_down(row + i, from.stride), place(k, i));
     }
+    for (; i < cols; i += kLanes) pack_edge_down<T>(from, k * kPerWord, i, place(k, i));
   }
+}
+
+template <class T>
+void pack_down(const Matrix& from, int64_t rows, Rows to) {
+  pack_down<T>(from, ceil_div(rows, Words<T>::kPerWord), to.stride,
+               [to](int64_t word, int64_t column) { return to.row(word) + column; });
 }
 
 using Square = std::array<Floats, kLanes>;
@@ -190,22 +254,20 @@ HWY_NOINLINE TROUPE_KERNEL void pack_transposed(Matrix from, Rows to) {
   for (int64_t r = 0; r < to.stride; r += kLanes) {
     for (int64_t k = 0; k * Words<T>::kPerWord < from.cols; k += kLanes) {
       Square square;
+      const T* first = row_of<T>(from, r) + k * Words<T>::kPerWord;
+      if (r + kLanes <= from.rows && (k + kLanes) * Words<T>::kPerWord <= from.cols) {
 #pragma GCC unroll 16
-      for (int64_t i = 0; i < kLanes; ++i) square[i] = words_along<T>(from, r + i, k);
+        for (int64_t i = 0; i < kLanes; ++i) {
+          square[i] = words_at(first + i * from.stride);
+          __builtin_prefetch(first + (kLanes + i) * from.stride, 0, 2);
+        }
+      } else {
+        for (int64_t i = 0; i < kLanes; ++i) square[i] = words_along<T>(from, r + i, k);
+      }
       transpose(square);
 #pragma GCC unroll 16
       for (int64_t i = 0; i < kLanes; ++i) store(square[i], to.row(k + i) + r);
     }
-  }
-}
-
-/// Starts loading a few rows. They lie too far apart for the processor to foresee them.
-template <class T>
-void prefetch(const Matrix& matrix) {
-  constexpr auto kLine = static_cast<int64_t>(64 / sizeof(T));
-  for (int64_t r = 0; r < matrix.rows; ++r) {
-    for (int64_t i = 0; i < matrix.cols; i += kLine)
-      __builtin_prefetch(row_of<T>(matrix, r) + i, 0, 2);
   }
 }
 

@@ -27,7 +27,8 @@ Linear::Linear(ParameterGroup& group, const std::string& name, const LinearSpec&
     : weight(&group.add({.name = join_path(name, "weight"),
                          .shape = {spec.outputs, spec.inputs},
                          .initializer = spec.initializer,
-                         .parts = spec.parts})) {
+                         .parts = spec.parts,
+                         .is_hidden = true})) {
   if (!spec.has_bias) return;
   ParameterSpec zeros{
       .name = join_path(name, "bias"), .shape = {spec.outputs}, .parts = spec.bias_parts};

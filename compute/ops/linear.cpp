@@ -17,6 +17,51 @@ void product_backward(Tape& tape, const Matrix& x, const Parameter& weight, cons
   tape.backend().matmul({.a = d_y, .b = tape.weights(weight), .out = d_x});
 }
 
+Digest digest_of(Tape& tape, const Matrix& matrix, const Needs& needs) {
+  Digest digest(tape.arena(), matrix, needs);
+  if (digest.places()) tape.backend().take_byproducts(matrix, digest.places());
+  return digest;
+}
+
+// In 8 bits, each of a layer's three products has its operands scaled along its own summed axis. So
+// the input, the weights and the output's gradient are each quantized by rows and by columns.
+
+QuantizedBuffer columns_of(Tape& tape, const Matrix& matrix, const Matrix& peaks, bool is_right) {
+  QuantizedBuffer columns(tape.arena(), {nullptr, matrix.cols, matrix.rows, is_right});
+  tape.backend().quantize_columns(matrix, peaks.as<float>(), columns);
+  return columns;
+}
+
+/// What backward needs. Empty without gradients.
+struct QuantizedInput {
+  QuantizedBuffer columns;
+  Buffer weight_peaks;
+};
+
+QuantizedInput quantized_product(Tape& tape, const Tensor& x, const Matrix& weight,
+                                 const Matrix& bias, const Matrix& y) {
+  Needs needs = needs_of_input(tape, x.values);
+  const Digest input = x.digest.rows ? x.digest : digest_of(tape, x.values, needs);
+  needs.is_right = true;
+  const Digest weights = digest_of(tape, weight, needs);
+  QuantizedInput kept;
+  if (tape.wants_gradients()) {
+    kept = {columns_of(tape, x.values, input.column_peaks, true), weights.column_peaks};
+  }
+  tape.backend().quantized_matmul(
+      {.left = input.rows, .right = weights.rows, .out = y, .bias = bias});
+  return kept;
+}
+
+void quantized_product_backward(Tape& tape, const QuantizedInput& x, const Matrix& weight,
+                                const Gradient& d_y, const Matrix& d_x,
+                                const GradientSum& d_weight) {
+  tape.backend().quantized_matmul({columns_of(tape, d_y.values, d_y.digest.column_peaks, false),
+                                   x.columns, d_weight.values, d_weight.accumulate});
+  tape.backend().quantized_matmul(
+      {d_y.digest.rows, columns_of(tape, weight, x.weight_peaks, true), d_x});
+}
+
 Operand lookup_backward(Tape& tape, std::string_view role, const Lookup& lookup,
                         const Matrix& d_out) {
   if (lookup.table == nullptr) return {role, {}};
@@ -116,27 +161,43 @@ Tensor linear(Tape& tape, const Tensor& x, const Linear& layer) {
   const Operand bias = weights_of(tape, "bias", layer.bias);
   check_size("linear", "the input's width", x.values.cols, weight.cols);
   Tensor y = tape.result(tape.arena().allocate(weight.dtype, x.values.rows, weight.rows));
-  tape.backend().matmul({.a = x.values,
-                         .b = weight,
-                         .out = y.values,
-                         .transpose_b = true,
-                         .bias = bias,
-                         .generating = tape.memory() != nullptr});
+  const bool quantizes = tape.quantizes(x.values) && tape.quantizes(y.values);
+  y.gradient_needs = {static_cast<bool>(bias), quantizes, quantizes};
+  QuantizedInput quantized;
+  if (quantizes) {
+    quantized = quantized_product(tape, x, weight, bias, y.values);
+  } else {
+    tape.backend().matmul({.a = x.values,
+                           .b = weight,
+                           .out = y.values,
+                           .transpose_b = true,
+                           .bias = bias,
+                           .generating = tape.memory() != nullptr});
+  }
   tape.report(name_at("linear", *layer.weight), Pass::kForward, {{"x", x.values}, weight, bias},
               {{"y", y.values}});
 
-  tape.record([&tape, x, layer, slot = y.gradient] {
-    const Buffer d_y = Tape::take_gradient(slot);
+  // The columns in 8 bits stand in for the input, which is then kept only for a watcher to see.
+  const Buffer kept = quantizes && !tape.is_watched() ? Buffer{} : x.values;
+  tape.record([&tape, kept, quantized, layer, needs = y.gradient_needs, x_slot = x.gradient,
+               slot = y.gradient] {
+    auto [d_y, digest] = std::exchange(*slot, {});
     if (!d_y) return;
+    if (!digest.places()) digest = digest_of(tape, d_y, needs);
+    const Operand weights = weights_of(tape, "weight", layer.weight);
     const GradientOf d_weight(tape, layer.weight);
     const GradientOf d_bias(tape, layer.bias);
-    Buffer d_x = tape.arena().allocate_like(x.values);
-    if (d_bias.values) tape.backend().sum_rows(d_y, d_bias);
-    product_backward(tape, x.values, *layer.weight, d_y, d_x, d_weight);
+    Buffer d_x = tape.arena().allocate(d_y.dtype, d_y.rows, weights.cols);
+    if (d_bias.values) tape.backend().sum_rows(digest.column_sums, d_bias);
+    if (quantized.columns) {
+      quantized_product_backward(tape, quantized, weights, {d_y, digest}, d_x, d_weight);
+    } else {
+      product_backward(tape, kept, *layer.weight, d_y, d_x, d_weight);
+    }
     tape.report(name_at("linear", *layer.weight), Pass::kBackward,
-                {{"d_y", d_y}, {"x", x.values}, weights_of(tape, "weight", layer.weight)},
+                {{"d_y", d_y}, {"x", kept}, weights},
                 {{"d_x", d_x}, d_weight.as("d_weight"), d_bias.as("d_bias")});
-    tape.add_gradient(x.gradient, std::move(d_x));
+    tape.add_gradient(x_slot, std::move(d_x));
   });
   return y;
 }

@@ -47,6 +47,12 @@ inline Buffer zeros(Tape& tape, DType dtype, std::int64_t rows, std::int64_t col
   return buffer;
 }
 
+/// What a linear layer needs of its input `x`.
+inline Needs needs_of_input(const Tape& tape, const Matrix& x) {
+  const bool quantizes = tape.quantizes(x);
+  return {.column_peaks = quantizes && tape.wants_gradients(), .quantized_rows = quantizes};
+}
+
 /// Whether an op may overwrite its input. A watcher must see inputs as they were.
 inline bool may_overwrite(const Tape& tape, const Buffer& buffer) {
   return buffer.is_sole_owner() && !tape.is_watched();

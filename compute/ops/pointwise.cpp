@@ -14,14 +14,16 @@ Normed add_norm(Tape& tape, const Residual& in, const Norm& norm, float dropout)
   const Dropout site = tape.dropout(dropout);
   Normed normed{tape.result(arena.allocate_like(update)), tape.result(arena.allocate_like(update))};
   const Buffer stats = arena.allocate(DType::kFloat32, update.rows, 2);
+  normed.out.digest = {arena, update, needs_of_input(tape, update)};
   tape.backend().add_norm({in.sum.values, update, site, gain, bias, norm.epsilon, normed.sum.values,
-                           normed.out.values, stats});
+                           normed.out.values, stats, normed.out.digest.places()});
   tape.report(name_at("add_norm", *norm.gain), Pass::kForward,
               {{"residual", in.sum.values}, {"update", update}, gain, bias},
               {{"sum", normed.sum.values}, {"out", normed.out.values}, {"stats", stats}});
 
   tape.record([&tape, norm, site, stats, sum = normed.sum, out_slot = normed.out.gradient,
-               residual_slot = in.sum.gradient, update_slot = in.update.gradient] {
+               residual_slot = in.sum.gradient, update_slot = in.update.gradient,
+               needs = in.update.gradient_needs] {
     Buffer d_out = Tape::take_gradient(out_slot);
     const Buffer d_sum = Tape::take_gradient(sum.gradient);
     if (!d_out) d_out = zeros(tape, sum.values.dtype, sum.values.rows, sum.values.cols);
@@ -29,8 +31,9 @@ Normed add_norm(Tape& tape, const Residual& in, const Norm& norm, float dropout)
     const Buffer d_update = site.active() ? tape.arena().allocate_like(d_out) : Buffer{};
     const GradientOf d_gain(tape, norm.gain);
     const GradientOf d_bias(tape, norm.bias);
+    Digest digest(tape.arena(), d_residual, needs);
     tape.backend().add_norm_backward({d_out, d_sum, sum.values, stats, tape.weights(*norm.gain),
-                                      site, d_residual, d_update, d_gain, d_bias});
+                                      site, d_residual, d_update, d_gain, d_bias, digest.places()});
     tape.report(name_at("add_norm", *norm.gain), Pass::kBackward,
                 {{"d_out", d_out},
                  {"d_sum", d_sum},
@@ -42,7 +45,7 @@ Normed add_norm(Tape& tape, const Residual& in, const Norm& norm, float dropout)
                  d_gain.as("d_gain"),
                  d_bias.as("d_bias")});
     tape.add_gradient(residual_slot, d_residual);
-    tape.add_gradient(update_slot, d_update ? d_update : d_residual);
+    tape.add_gradient(update_slot, d_update ? d_update : d_residual, std::move(digest));
   });
   return normed;
 }
@@ -91,7 +94,8 @@ Tensor activation(Tape& tape, const Tensor& x, const ActivationSpec& spec) {
 
   const std::int64_t width = spec.gated ? x.values.cols / 2 : x.values.cols;
   Tensor y = tape.result(tape.arena().allocate(x.values.dtype, x.values.rows, width));
-  tape.backend().activation({spec.kind, x.values, y.values, site, spec.scale});
+  if (!is_linear) y.digest = {tape.arena(), y.values, needs_of_input(tape, y.values)};
+  tape.backend().activation({spec.kind, x.values, y.values, site, spec.scale, y.digest.places()});
   const OpName name{is_linear ? "dropout" : "activation"};
   tape.report(name, Pass::kForward, {{"x", x.values}}, {{"y", y.values}});
 
@@ -100,9 +104,11 @@ Tensor activation(Tape& tape, const Tensor& x, const ActivationSpec& spec) {
     if (!d_y) return;
     const bool in_place = !spec.gated && may_overwrite(tape, d_y);
     const Buffer d_x = in_place ? d_y : tape.arena().allocate_like(x.values);
-    tape.backend().activation_backward({spec.kind, x.values, d_y, d_x, site, spec.scale});
+    Digest digest(tape.arena(), d_x, x.gradient_needs);
+    tape.backend().activation_backward(
+        {spec.kind, x.values, d_y, d_x, site, spec.scale, digest.places()});
     tape.report(name, Pass::kBackward, {{"d_y", d_y}, {"x", x.values}}, {{"d_x", d_x}});
-    tape.add_gradient(x.gradient, d_x);
+    tape.add_gradient(x.gradient, d_x, std::move(digest));
   });
   return y;
 }

@@ -8,6 +8,14 @@
 
 namespace troupe::compute {
 
+/// This rank's side of a copy between two ranks. It is not empty.
+struct Transfer {
+  std::span<std::byte> memory;
+  int peer = 0;
+  /// Otherwise it receives.
+  bool sends = false;
+};
+
 /// Moves device memory between the ranks' back ends. All ranks make the same calls in one order.
 ///
 /// A collective starts after the back end's earlier work and runs beside its later work. Nothing
@@ -27,6 +35,9 @@ class Collectives {
   virtual void all_gather(const Matrix& buffer, std::span<const std::int64_t> cuts) = 0;
   /// Replaces each value with its sum over the ranks, with the same bits on all of them.
   virtual void all_reduce(double* values, std::int64_t count) = 0;
+  /// Makes copies between pairs of ranks. Each rank gives its sides of one common list, in that
+  /// list's order. `transfers` lives as long as their memory.
+  virtual void exchange(std::span<const Transfer> transfers) = 0;
 
   /// Makes the back end's later work wait for every collective started so far.
   virtual void wait() = 0;

@@ -17,6 +17,7 @@ class IdleCollectives final : public Collectives {
   void reduce_scatter(float* /*buffer*/, std::span<const std::int64_t> /*cuts*/) override {}
   void all_gather(const Matrix& /*buffer*/, std::span<const std::int64_t> /*cuts*/) override {}
   void all_reduce(double* /*values*/, std::int64_t /*count*/) override {}
+  void exchange(std::span<const Transfer> /*transfers*/) override {}
   void wait() override {}
   void progress() override {}
 
@@ -36,7 +37,7 @@ class IdleBackend final : public CountingBackend {
   Collectives& collectives() override { return collectives_; }
   [[nodiscard]] std::int64_t allocated_bytes() const override { return held_; }
   [[nodiscard]] std::int64_t scratch_bytes() const override {
-    return a_copy_ + b_copy_ + product_copy_ + attention_workspace_;
+    return packed_ + attention_workspace_;
   }
 
   DeviceMemory allocate(std::size_t bytes) override {
@@ -56,13 +57,11 @@ class IdleBackend final : public CountingBackend {
     work();
   }
 
-  // A CPU packs the right operand of a tall bf16 product, or widens all three where it lacks bf16.
+  // A CPU packs the whole right operand of a weight's gradient, and with AMX of any tall product.
   void matmul(const MatmulArgs& args) override {
-    if (!info_.is_host || args.a.dtype != DType::kBfloat16) return;
-    if (info_.prefers_bf16) return grow_to(b_copy_, args.out.rows >= 512 ? 2 * args.b.size() : 0);
-    grow_to(a_copy_, 4 * args.a.size());
-    grow_to(b_copy_, 4 * args.b.size());
-    grow_to(product_copy_, 4 * args.out.size());
+    if (!info_.is_host || (!args.transpose_a && args.out.rows < 512)) return;
+    grow_to(packed_,
+            (info_.prefers_bf16 && args.b.dtype == DType::kBfloat16 ? 2 : 4) * args.b.size());
   }
   // cuDNN sums the queries' gradient in fp32, and keeps the keys' and values' for every head.
   // The workspace grows in steps of a quarter.
@@ -75,6 +74,10 @@ class IdleBackend final : public CountingBackend {
   void add(const Matrix& /*a*/, const Matrix& /*b*/, const Matrix& /*out*/) override {}
   void sum_rows(const Matrix& /*in*/, const GradientSum& /*out*/) override {}
   void sum(const SumArgs& /*args*/) override {}
+  void take_byproducts(const Matrix& /*in*/, const Byproducts& /*out*/) override {}
+  void quantize_columns(const Matrix& /*in*/, const float* /*peaks*/,
+                        const Quantized& /*out*/) override {}
+  void quantized_matmul(const QuantizedMatmulArgs& /*args*/) override {}
   void embedding(const EmbeddingArgs& /*args*/) override {}
   void embedding_backward(const EmbeddingBackwardArgs& /*args*/) override {}
   void add_norm(const AddNormArgs& /*args*/) override {}
@@ -95,14 +98,13 @@ class IdleBackend final : public CountingBackend {
                    UpdatePlan* /*plan*/) override {}
   void adamw(const AdamWArgs& /*args*/) override {}
   void adafactor(const AdafactorArgs& /*args*/) override {}
+  void muon(const MuonArgs& /*args*/) override {}
 
  private:
   DeviceInfo info_;
   IdleCollectives collectives_;
   std::int64_t held_ = 0;
-  std::int64_t a_copy_ = 0;
-  std::int64_t b_copy_ = 0;
-  std::int64_t product_copy_ = 0;
+  std::int64_t packed_ = 0;
   std::int64_t attention_workspace_ = 0;
 };
 

@@ -124,6 +124,19 @@ class HostCollectives final : public Collectives {
     if (!std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); })) share_faults();
   }
 
+  // The oldest unfinished piece of all is first in line at both its ends, so it always moves.
+  void exchange(std::span<const Transfer> transfers) override {
+    if (transfers.empty()) return;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [memory, peer, sends] : transfers) {
+      for (std::size_t at = 0; at < memory.size(); at += piece_bytes_) {
+        const std::span piece = memory.subspan(at, std::min(piece_bytes_, memory.size() - at));
+        sends ? queue_.send(piece, peer) : queue_.receive(piece, peer);
+      }
+    }
+    keep_going();
+  }
+
   void wait() override {
     const std::scoped_lock lock(mutex_);
     queue_.wait_for(queue_.asked());

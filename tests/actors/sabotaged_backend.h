@@ -44,6 +44,13 @@ class SabotagedBackend final : public Backend {
   void add(const Matrix& a, const Matrix& b, const Matrix& out) override { real_->add(a, b, out); }
   void sum_rows(const Matrix& in, const GradientSum& out) override { real_->sum_rows(in, out); }
   void sum(const SumArgs& args) override { real_->sum(args); }
+  void take_byproducts(const Matrix& in, const Byproducts& out) override {
+    real_->take_byproducts(in, out);
+  }
+  void quantize_columns(const Matrix& in, const float* peaks, const Quantized& out) override {
+    real_->quantize_columns(in, peaks, out);
+  }
+  void quantized_matmul(const QuantizedMatmulArgs& args) override { real_->quantized_matmul(args); }
   void embedding_backward(const EmbeddingBackwardArgs& args) override {
     real_->embedding_backward(args);
   }
@@ -71,6 +78,7 @@ class SabotagedBackend final : public Backend {
     real_->lstm_step_backward(args);
   }
   void adafactor(const AdafactorArgs& args) override { real_->adafactor(args); }
+  void muon(const MuonArgs& args) override { real_->muon(args); }
   void cross_entropy(const CrossEntropyArgs& args) override { real_->cross_entropy(args); }
   void plan_update(const StepTotals* totals, const AdamWSettings& settings,
                    UpdatePlan* plan) override {

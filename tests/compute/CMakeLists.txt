@@ -1,4 +1,3 @@
-find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 foreach(name gpt2 models)
@@ -19,7 +18,7 @@ target_compile_options(compute_op_suite PRIVATE -O0)
 troupe_test(cpu_backend
   SOURCES cpu_backend_under_test.cpp host_test.cpp large_matmul_test.cpp lstm_layer_test.cpp
     ranks_test.cpp
-  LIBRARIES compute_op_suite hwy::hwy)
+  LIBRARIES compute_op_suite)
 foreach(isa AVX2 SSE41)
   add_test(NAME CpuBackend.LimitedTo${isa} COMMAND cpu_backend_test --gtest_brief=1)
   set_tests_properties(CpuBackend.LimitedTo${isa} PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})

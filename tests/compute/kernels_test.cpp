@@ -89,7 +89,6 @@ struct Product {
   int64_t n;
   int64_t k;
   int64_t gap = 0;
-  float scale = 1;
 };
 
 class MatmulTest : public OpTest {
@@ -100,22 +99,20 @@ class MatmulTest : public OpTest {
     args.out =
         args.accumulate ? random(p.m, p.n, out_type, p.gap) : garbage(p.m, p.n, out_type, p.gap);
     if (with_bias) args.bias = random(1, p.n);
-    if (p.scale != 1) args.scale = to_device(std::vector{p.scale});
     const HostMatrix a = to_host(args.a);
     const HostMatrix b = to_host(args.b);
     const HostMatrix before = args.accumulate ? to_host(args.out) : HostMatrix(p.m, p.n);
     const HostMatrix bias = with_bias ? to_host(args.bias) : HostMatrix(1, p.n);
     backend().matmul(args);
-    EXPECT_TRUE(matches(args.out, tabulate(p.m, p.n,
-                                           [&](auto r, auto c) {
-                                             return before(r, c) + bias(0, c) +
-                                                    p.scale * sum_over(p.k, [&](auto i) {
-                                                      return (args.transpose_a ? a(i, r)
-                                                                               : a(r, i)) *
-                                                             (args.transpose_b ? b(c, i) : b(i, c));
-                                                    });
-                                           })))
-        << "depth " << p.k << ", gap " << p.gap << ", scale " << p.scale;
+    EXPECT_TRUE(
+        matches(args.out, tabulate(p.m, p.n,
+                                   [&](auto r, auto c) {
+                                     return before(r, c) + bias(0, c) + sum_over(p.k, [&](auto i) {
+                                              return (args.transpose_a ? a(i, r) : a(r, i)) *
+                                                     (args.transpose_b ? b(c, i) : b(i, c));
+                                            });
+                                   })))
+        << "depth " << p.k << ", gap " << p.gap;
   }
 
   static constexpr auto kProducts = std::to_array<Product>({{1, 1, 1},
@@ -126,8 +123,7 @@ class MatmulTest : public OpTest {
                                                             {70, 67, 33},
                                                             {24, 80, 48},
                                                             {13, 37, 21, 3},
-                                                            {24, 80, 48, 8},
-                                                            {13, 37, 21, 0, 0.25F}});
+                                                            {24, 80, 48, 8}});
 };
 
 TEST_P(MatmulTest, Forward) {

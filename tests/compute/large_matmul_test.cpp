@@ -1,42 +1,116 @@
-// The CPU back end packs the operands of large products. Plain loops would take too long over
-// those, so the reference is the same product in halves that are too small for it.
-#include "tests/compute/op_fixture.h"
+// The CPU back end cuts large products into blocks, in a way that depends on their shape. Plain
+// loops would take too long over all of such a result, so each row and column is probed instead.
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "compute/cpu/cpu_backend.h"
+#include "compute/digest.h"
+#include "compute/parallel/solo_communicator.h"
 
 namespace troupe::compute::testing {
 namespace {
 
-class LargeMatmulTest : public OpTest {
- protected:
-  void check(MatmulArgs args) {
-    constexpr std::int64_t kRows = 515;
-    constexpr std::int64_t kCols = 373;
-    constexpr std::int64_t kDepth = 359;
-    const DType out_type = args.transpose_a ? DType::kFloat32 : type();
-    args.a = args.transpose_a ? random(kDepth, kRows) : random(kRows, kDepth);
-    args.b = args.transpose_b ? random(kCols, kDepth, type(), 3) : random(kDepth, kCols, type(), 3);
-    if (args.transpose_b) args.bias = random(1, kCols);
-    args.out = random(kRows, kCols, out_type);
-    const Matrix halves = to_device(to_host(args.out), out_type);
-    backend().matmul(args);
+using std::int64_t;
 
-    for (const Range rows : {Range{0, 256}, Range{256, kRows}}) {
-      MatmulArgs half = args;
-      half.a = args.transpose_a ? args.a.slice_cols(rows.begin, rows.size())
-                                : args.a.slice_rows(rows.begin, rows.size());
-      half.out = halves.slice_rows(rows.begin, rows.size());
-      backend().matmul(half);
-    }
-    EXPECT_TRUE(matches(args.out, to_host(halves), 2));
-  }
+struct Sizes {
+  int64_t rows;
+  int64_t cols;
+  int64_t depth;
 };
 
-TEST_P(LargeMatmulTest, AgreesWithItsHalves) {
-  check({.transpose_b = true});
-  check({});
-  check({.transpose_a = true, .accumulate = true});
+// Several blocks of rows and columns; a depth that no panel holds whole; an odd depth, which must
+// be packed; and too few rows for the threads.
+constexpr auto kSizes =
+    std::to_array<Sizes>({{515, 841, 358}, {301, 263, 6500}, {103, 131, 1071}, {2, 900, 1030}});
+
+/// Small whole numbers, of which every sum is exact in each type. Every line has 127 as its peak,
+/// so int8 holds them exactly too.
+float left_value(int64_t row, int64_t k) {
+  return k == 0 ? 127 : static_cast<float>((row * 7 + k * 13 + row * k) % 11 - 5);
+}
+float right_value(int64_t col, int64_t k) {
+  return k == 1 ? -127 : static_cast<float>((col * 5 + k * 3 + col * k % 13) % 9 - 4);
 }
 
-TROUPE_TEST_BOTH_TYPES(LargeMatmulTest);
+class LargeMatmulTest : public ::testing::TestWithParam<CpuProducts> {
+ protected:
+  /// A row for each line, or with `down` a column.
+  Buffer operand(DType dtype, int64_t lines, int64_t depth, bool down,
+                 float (*value)(int64_t, int64_t)) {
+    const Buffer wide =
+        arena_.allocate(DType::kFloat32, down ? depth : lines, down ? lines : depth);
+    auto* to = wide.as<float>();
+    for (int64_t r = 0; r < wide.rows; ++r) {
+      for (int64_t c = 0; c < wide.cols; ++c) *to++ = down ? value(c, r) : value(r, c);
+    }
+    Buffer matrix = arena_.allocate(dtype, wide.rows, wide.cols);
+    backend_->convert(wide, matrix);
+    return matrix;
+  }
+
+  Buffer ones(const Sizes& sizes) {
+    return operand(DType::kFloat32, sizes.rows, sizes.cols, false,
+                   [](int64_t, int64_t) { return 1.0F; });
+  }
+
+  QuantizedBuffer quantized(int64_t lines, int64_t depth, bool down, bool is_right) {
+    const Buffer matrix =
+        operand(DType::kBfloat16, lines, depth, down, is_right ? right_value : left_value);
+    const Digest digest(arena_, matrix, {false, down, !down, is_right});
+    backend_->take_byproducts(matrix, digest.places());
+    if (!down) return digest.rows;
+    QuantizedBuffer columns(arena_, {nullptr, lines, depth, is_right});
+    backend_->quantize_columns(matrix, digest.column_peaks.as<float>(), columns);
+    return columns;
+  }
+
+  static void expect_one_more_than_the_product(const Matrix& out, const Sizes& sizes) {
+    for (int64_t i = 0; i < std::max(sizes.rows, sizes.cols); ++i) {
+      const int64_t r = i % sizes.rows;
+      const int64_t c = (sizes.cols - 1) - i % sizes.cols;
+      float sum = 1;
+      for (int64_t k = 0; k < sizes.depth; ++k) sum += left_value(r, k) * right_value(c, k);
+      ASSERT_EQ(out.as<float>()[r * out.stride + c], sum)
+          << "row " << r << ", column " << c << ", depth " << sizes.depth;
+    }
+  }
+
+  SoloCommunicator communicator_;
+  std::unique_ptr<Backend> backend_ = make_cpu_backend(communicator_, 3, GetParam());
+  Arena arena_{*backend_};
+};
+
+TEST_P(LargeMatmulTest, IsExactOnWholeNumbers) {
+  for (const Sizes& sizes : kSizes) {
+    for (const DType dtype : {DType::kFloat32, DType::kBfloat16}) {
+      for (const auto& [transpose_a, transpose_b] :
+           {std::pair{false, false}, {false, true}, {true, false}}) {
+        const Buffer a = operand(dtype, sizes.rows, sizes.depth, transpose_a, left_value);
+        const Buffer b = operand(dtype, sizes.cols, sizes.depth, !transpose_b, right_value);
+        const Buffer out = ones(sizes);
+        backend_->matmul({a, b, out, transpose_a, transpose_b, /*accumulate=*/true});
+        expect_one_more_than_the_product(out, sizes);
+      }
+    }
+  }
+}
+
+TEST_P(LargeMatmulTest, IsExactOnWholeNumbersInInt8) {
+  if (backend_->info().eight_bit == EightBit::kNone) GTEST_SKIP() << "this CPU has no AVX-512 VNNI";
+  for (const Sizes& sizes : kSizes) {
+    for (const bool down : {false, true}) {
+      const Buffer out = ones(sizes);
+      backend_->quantized_matmul({quantized(sizes.rows, sizes.depth, down, false),
+                                  quantized(sizes.cols, sizes.depth, !down, true), out, true});
+      expect_one_more_than_the_product(out, sizes);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, LargeMatmulTest,
+                         ::testing::Values(CpuProducts::kFastest, CpuProducts::kOneDnn),
+                         [](const auto& test) { return test.index == 0 ? "Fastest" : "OneDnn"; });
 
 }  // namespace
 }  // namespace troupe::compute::testing
