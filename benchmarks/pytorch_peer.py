@@ -1,4 +1,4 @@
-"""Trains the reference GPT-2 in one PyTorch configuration, and prints its speed as JSON.
+"""Trains a reference model in one PyTorch configuration, and prints its speed as JSON.
 
 Run it from the root: python -m benchmarks.pytorch_peer --shape tiny --precision bf16 --compile
 """
@@ -13,8 +13,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.shapes import SHAPES, Shape
+from benchmarks.shapes import ALL_SHAPES, Shape
 from tests.reference.gpt2 import AdamWSettings, ClippedAdamW, Gpt2, Sizes
+from tests.reference.llama import Llama
 
 SHAPE_OPTIONS = ("batch", "length", "warmup_steps", "timed_steps")
 Build = Callable[[Shape], torch.nn.Module]
@@ -22,7 +23,7 @@ Build = Callable[[Shape], torch.nn.Module]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", choices=SHAPES, default="tiny")
+    parser.add_argument("--shape", choices=ALL_SHAPES, default="tiny")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="bf16")
     parser.add_argument("--compile", action="store_true")
@@ -34,11 +35,17 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build_gpt2(shape: Shape) -> torch.nn.Module:
+def build_model(shape: Shape) -> torch.nn.Module:
     sizes = Sizes(
-        shape.layers, shape.width, shape.heads, 4 * shape.width, shape.vocab, shape.context
+        shape.layers,
+        shape.width,
+        shape.heads,
+        shape.hidden,
+        shape.vocab,
+        shape.context,
+        shape.kv_heads,
     )
-    return Gpt2(sizes, padded_vocab=-(-shape.vocab // 64) * 64)
+    return Llama(sizes) if shape.model == "llama" else Gpt2(sizes, -(-shape.vocab // 64) * 64)
 
 
 def train(shape: Shape, options: argparse.Namespace, build: Build) -> Iterator[float]:
@@ -63,10 +70,12 @@ def train(shape: Shape, options: argparse.Namespace, build: Build) -> Iterator[f
         yield total.item()
 
 
-def main(build: Build = build_gpt2) -> None:
+def main(build: Build = build_model) -> None:
     options = parse_arguments()
     changes = {name: getattr(options, name) for name in SHAPE_OPTIONS}
-    shape = replace(SHAPES[options.shape], **{k: v for k, v in changes.items() if v is not None})
+    shape = replace(
+        ALL_SHAPES[options.shape], **{k: v for k, v in changes.items() if v is not None}
+    )
     if options.threads:
         torch.set_num_threads(options.threads)
     torch.manual_seed(0)

@@ -16,6 +16,8 @@ class Sizes:
     ffn: int
     vocab: int
     context: int
+    kv_heads: int = 0
+    """For Llama; 0 is as many as `heads`."""
 
 
 @dataclass(frozen=True)

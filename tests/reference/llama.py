@@ -1,12 +1,10 @@
-"""Trains a Llama of one of the shapes in PyTorch. It takes pytorch_peer's options."""
+"""A Llama in PyTorch, written for speed: troupe's peer in the benchmarks."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks import pytorch_peer
-from benchmarks.gpu_speed import llama_ffn, llama_kv_heads
-from benchmarks.shapes import Shape
+from tests.reference.gpt2 import Sizes
 
 
 def turn(x: Tensor, angles: Tensor) -> Tensor:
@@ -17,16 +15,16 @@ def turn(x: Tensor, angles: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.head_size = shape.width // shape.heads
-        self.widths = [shape.width, *2 * [llama_kv_heads(shape) * self.head_size]]
-        self.attention_norm = nn.RMSNorm(shape.width, eps=1e-5)
-        self.qkv = nn.Linear(shape.width, sum(self.widths), bias=False)
-        self.attention_out = nn.Linear(shape.width, shape.width, bias=False)
-        self.mlp_norm = nn.RMSNorm(shape.width, eps=1e-5)
-        self.mlp_in = nn.Linear(shape.width, 2 * llama_ffn(shape), bias=False)
-        self.mlp_out = nn.Linear(llama_ffn(shape), shape.width, bias=False)
+        self.head_size = sizes.width // sizes.heads
+        self.widths = [sizes.width, *2 * [(sizes.kv_heads or sizes.heads) * self.head_size]]
+        self.attention_norm = nn.RMSNorm(sizes.width, eps=1e-5)
+        self.qkv = nn.Linear(sizes.width, sum(self.widths), bias=False)
+        self.attention_out = nn.Linear(sizes.width, sizes.width, bias=False)
+        self.mlp_norm = nn.RMSNorm(sizes.width, eps=1e-5)
+        self.mlp_in = nn.Linear(sizes.width, 2 * sizes.ffn, bias=False)
+        self.mlp_out = nn.Linear(sizes.ffn, sizes.width, bias=False)
 
     def forward(self, x: Tensor, angles: Tensor) -> Tensor:
         query, key, value = (
@@ -42,22 +40,18 @@ class Block(nn.Module):
 
 
 class Llama(nn.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(-(-shape.vocab // 64) * 64, shape.width)
+        self.tokens = nn.Embedding(-(-sizes.vocab // 64) * 64, sizes.width)
         nn.init.normal_(self.tokens.weight, std=0.02)
-        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
-        self.final_norm = nn.RMSNorm(shape.width, eps=1e-5)
-        half = shape.width // shape.heads // 2
-        self.angles = torch.arange(shape.length)[:, None] * 10000 ** (-torch.arange(half) / half)
+        self.blocks = nn.ModuleList(Block(sizes) for _ in range(sizes.layers))
+        self.final_norm = nn.RMSNorm(sizes.width, eps=1e-5)
+        half = sizes.width // sizes.heads // 2
+        self.angles = torch.arange(sizes.context)[:, None] * 10000 ** (-torch.arange(half) / half)
 
     def forward(self, tokens: Tensor, targets: Tensor) -> Tensor:
         x = self.tokens(tokens)
         for block in self.blocks:
-            x = block(x, self.angles)
+            x = block(x, self.angles[: tokens.shape[1]])
         logits = functional.linear(self.final_norm(x), self.tokens.weight)
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
-
-
-if __name__ == "__main__":
-    pytorch_peer.main(Llama)
