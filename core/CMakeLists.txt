@@ -12,6 +12,7 @@ troupe_library(core
     records.cpp
     shape.cpp
     suggest.cpp
+    together.cpp
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE ${ISAL_LIBRARY})
 

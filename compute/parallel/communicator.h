@@ -50,6 +50,10 @@ class Communicator {
   /// `block`, it may wait until a count has fallen.
   virtual TransferCounts unfinished(bool block) = 0;
 
+  /// A device whose collectives run elsewhere tells how long its work stood waiting for them, so
+  /// that this rank is not taken for a slow one.
+  virtual void note_device_wait(double /*seconds*/) {}
+
   /// Until all transfers are done.
   void wait() {
     while (unfinished(/*block=*/true) != TransferCounts{}) {

@@ -1,36 +1,17 @@
-// Work that may fail on some ranks only, turned into work that fails on all or on none.
+// The forms of core/together.h for the ranks of a Communicator.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <string>
 
 #include "compute/parallel/communicator.h"
-#include "core/error.h"
-#include "core/exit_code.h"
+#include "core/together.h"
 
 namespace troupe::compute {
 
-/// A failure that every rank of the job knows of, with the same text. One of them should print it.
-class JobError : public Error {
- public:
-  /// Whether the error behind it was an InputError, a DamageError or any other.
-  enum class Cause : std::uint8_t { kInput, kDamage, kOther };
+using troupe::JobError;
 
-  JobError(Cause cause, const std::string& message) : Error(message), cause_(cause) {}
-
-  [[nodiscard]] Cause cause() const { return cause_; }
-  [[nodiscard]] ExitCode code() const {
-    return cause_ == Cause::kInput ? ExitCode::kBadInput : ExitCode::kFailure;
-  }
-
- private:
-  Cause cause_;
-};
-
-/// All ranks call it together. If `work` throws on any, all throw a JobError with the first such
-/// rank's message, which names the rank and its host unless every rank failed in the same way.
-/// `work` must not fail on one rank while another waits for it in a collective.
+/// `gather_results`, for work that has no result.
 void together(Communicator& communicator, const std::function<void()>& work);
 
 /// Like `together`, for work that only rank 0 does. All ranks get its result.
