@@ -1,29 +1,38 @@
 #include "core/printable.h"
 
 #include <fmt/core.h>
+#include <utf8proc.h>
 
 namespace troupe {
+namespace {
 
-std::string printable(std::string_view text) {
-  const auto byte_at = [&](std::size_t i) {
-    return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U;
-  };
-  // U+0080 to U+009F, in UTF-8.
-  const auto c1_starts_at = [&](std::size_t i) {
-    return byte_at(i) == 0xC2 && byte_at(i + 1) >= 0x80 && byte_at(i + 1) <= 0x9F;
-  };
+bool is_obeyed(utf8proc_int32_t code) {
+  const bool is_control = code < 0x20 || (code >= 0x7F && code <= 0x9F);
+  const bool reorders = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
+  return is_control || reorders;
+}
 
+std::string spelled_out(std::string_view text, std::string_view kept_controls) {
   std::string shown;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const unsigned byte = byte_at(i);
-    const bool c0 = (byte < 0x20 && byte != '\n' && byte != '\t') || byte == 0x7F;
-    if (c0 || c1_starts_at(i) || (i > 0 && c1_starts_at(i - 1))) {
-      shown += fmt::format("\\x{:02x}", byte);
-    } else {
-      shown += text[i];
+  while (!text.empty()) {
+    utf8proc_int32_t code = 0;
+    const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                       std::ssize(text), &code);
+    const std::string_view next = text.substr(0, size > 0 ? size : 1);
+    text.remove_prefix(next.size());
+    if ((size > 0 && !is_obeyed(code)) || kept_controls.find(next) != std::string_view::npos) {
+      shown += next;
+      continue;
     }
+    for (const char byte : next) shown += fmt::format("\\x{:02x}", byte & 0xFF);
   }
   return shown;
 }
+
+}  // namespace
+
+std::string printable(std::string_view text) { return spelled_out(text, "\n\t"); }
+
+std::string printable_line(std::string_view text) { return spelled_out(text, "\t"); }
 
 }  // namespace troupe

@@ -8,10 +8,10 @@
 #include <optional>
 
 #include "core/error.h"
+#include "core/json_tree.h"
 #include "core/shape.h"
 #include "data/tabbed_pairs.h"
 #include "data/text/file_format.h"
-#include "data/text/json.h"
 #include "data/text/line_reader.h"
 
 namespace troupe::data {

@@ -15,7 +15,6 @@ target_sources(troupe_data PRIVATE
   input_file.cpp
   jinja_parser.cpp
   jinja_render.cpp
-  json.cpp
   line_reader.cpp
   normalizer.cpp
   sentencepiece.cpp

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/error.h"
-#include "data/text/json.h"
+#include "core/json_tree.h"
 #include "data/text/line_reader.h"
 #include "data/text/unicode.h"
 

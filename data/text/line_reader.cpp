@@ -35,6 +35,19 @@ std::optional<Line> LineReader::next() {
   }
 }
 
+void check_starts_object(std::string_view line) {
+  if (line.starts_with('[')) {
+    throw InputError(
+        "this starts a JSON list, but each line must hold one object; `jq -c '.[]'` converts such "
+        "a file");
+  }
+  if (line == "{") {
+    throw InputError(
+        "this object goes on in the next line, but each line must hold a whole one; `jq -c .` "
+        "converts such a file");
+  }
+}
+
 void refuse_line(const Path& file, std::int64_t number, std::string_view fault) {
   throw InputError(fmt::format("{:?}, line {}: {}", file.native(), number, fault));
 }

@@ -39,6 +39,10 @@ class LineReader {
   bool after_return_ = false;
 };
 
+/// For a line of JSON Lines, or its start. Throws InputError, with a way to convert the file, if it
+/// is that of a list or of an object that is spread over several lines.
+void check_starts_object(std::string_view line);
+
 /// Throws InputError that reads: "chats.jsonl", line 12: `fault`.
 [[noreturn]] void refuse_line(const Path& file, std::int64_t number, std::string_view fault);
 

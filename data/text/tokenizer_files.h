@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/text/json.h"
+#include "core/json_tree.h"
 #include "data/text/tokenizer.h"
 
 namespace troupe::data {

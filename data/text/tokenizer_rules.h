@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/json_tree.h"
 #include "data/text/digest.h"
-#include "data/text/json.h"
 #include "data/text/normalizer.h"
 #include "data/text/word_model.h"
 #include "data/text/word_splitter.h"
@@ -67,6 +67,13 @@ TokenizerRules read_sentencepiece(std::string_view contents, const Json& config,
 
 /// Throws InputError that reads: `what` "`value`" is not implemented.
 [[noreturn]] void unsupported(std::string_view what, std::string_view value = {});
+
+/// The longest token that a text is searched for at each of its places.
+inline constexpr std::size_t kMaxPieceBytes = 2048;
+
+/// Makes `rules.tokens` long enough for `id`, which a file of `count` tokens names. Throws
+/// InputError if that leaves so many ids unused that their tables would dwarf the file.
+void make_room_for(std::int32_t id, std::size_t count, TokenizerRules& rules);
 
 /// Reads the entry of an added token, apart from its id.
 AddedToken read_added_token(const Json& entry);

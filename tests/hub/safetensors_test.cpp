@@ -80,7 +80,7 @@ TEST(Safetensors, RefusesAnInconsistentFileByName) {
       {file_of("{" + entry("a", 0, 8, "[-2]") + "}", 8), "lacks a valid"},
       {file_of(R"({"a":7})", 0), "lacks a valid"},
       {file_of(R"({"a":{"dtype":"F4","shape":[2],"data_offsets":[0,1]}})", 1), "type \"F4\""},
-      {file_of(R"({"a":)", 0), "not valid JSON"},
+      {file_of(R"({"a":)", 0), "not JSON"},
       {file_of("{\"a\":" + std::string(100'000, '['), 0), "over 64 levels"},
       {std::string(8, '\xff') + "{}", "over the limit of 4 MiB"},
       {"<!DOCTYPE html><html>Not found</html>", "is not a safetensors file"},

@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "core/json_tree.h"
 #include "data/text/chat_format.h"
-#include "data/text/json.h"
 #include "data/text/line_reader.h"
 
 namespace troupe::data {

@@ -7,11 +7,13 @@
 #include <string_view>
 #include <vector>
 
-namespace troupe::data {
+namespace troupe {
 
 struct Json {
   enum class Kind : std::uint8_t { kNull, kFalse, kTrue, kNumber, kString, kList, kObject };
+  /// Copying or freeing a value recurses, and each value takes about a hundred bytes.
   static constexpr std::size_t kMaxDepth = 64;
+  static constexpr std::size_t kMaxValues = 4'000'000;
 
   Kind kind = Kind::kNull;
   /// Its name in the object that holds it.
@@ -21,7 +23,7 @@ struct Json {
   double number = 0;
   std::vector<Json> items;
 
-  /// Throws InputError that says what is wrong and where.
+  /// Throws InputError that says what is wrong and where, or which limit is passed.
   static Json parse(std::string_view text);
 
   /// Null if this is no object or has no such key.
@@ -38,8 +40,8 @@ struct Json {
   [[nodiscard]] std::int32_t id() const;
 };
 
-/// For a line of JSON Lines, or its start. Throws InputError, with a way to convert the file, if it
-/// is that of a list or of an object that is spread over several lines.
-void check_starts_object(std::string_view line);
+/// Throws InputError that begins with `subject`, unless `Json::parse` would make an object of
+/// `text`.
+void check_json_object(std::string_view text, std::string_view subject);
 
-}  // namespace troupe::data
+}  // namespace troupe

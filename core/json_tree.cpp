@@ -1,14 +1,15 @@
-#include "data/text/json.h"
+#include "core/json_tree.h"
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "core/error.h"
 
-namespace troupe::data {
+namespace troupe {
 namespace {
 
 using Kind = Json::Kind;
@@ -16,10 +17,10 @@ using Kind = Json::Kind;
 /// Far beyond any vocabulary, and small enough to index tables by.
 constexpr double kMaxId = 1 << 22;
 
-/// Takes nlohmann's SAX events.
+/// Takes nlohmann's SAX events. Unless it `keeps` the values, it only checks them.
 class TreeBuilder {
  public:
-  explicit TreeBuilder(bool one_line) : one_line_(one_line) {}
+  TreeBuilder(bool one_line, bool keeps) : one_line_(one_line), keeps_(keeps) {}
   Json result() { return std::move(open_.front().items.front()); }
 
   bool null() { return add(Kind::kNull); }
@@ -41,7 +42,7 @@ class TreeBuilder {
   bool end_array() {
     Json done = std::move(open_.back());
     open_.pop_back();
-    open_.back().items.push_back(std::move(done));
+    if (keeps_ || open_.size() == 1) open_.back().items.push_back(std::move(done));
     return true;
   }
 
@@ -58,6 +59,8 @@ class TreeBuilder {
 
  private:
   bool add(Kind kind, std::string_view text = {}, double number = 0) {
+    count_value();
+    if (!keeps_ && open_.size() > 1) return true;
     std::vector<Json>& items = open_.back().items;
     // Vocabularies are long lists, or many pairs.
     if (items.size() == items.capacity()) items.reserve(std::max<std::size_t>(2, 4 * items.size()));
@@ -69,7 +72,13 @@ class TreeBuilder {
     return true;
   }
 
+  void count_value() {
+    if (++values_ <= Json::kMaxValues) return;
+    throw InputError(fmt::format("the JSON has more than {} values", Json::kMaxValues));
+  }
+
   bool start(Kind kind) {
+    count_value();
     if (open_.size() > Json::kMaxDepth) {
       throw InputError(fmt::format("the JSON is nested more than {} deep", Json::kMaxDepth));
     }
@@ -78,6 +87,8 @@ class TreeBuilder {
   }
 
   bool one_line_;
+  bool keeps_;
+  std::size_t values_ = 0;
   std::vector<Json> open_{1};
   std::string key_;
 };
@@ -87,17 +98,29 @@ class TreeBuilder {
   throw InputError(fmt::format("{:?} must be {}", value.key, expected));
 }
 
-}  // namespace
-
-Json Json::parse(std::string_view text) {
+Json scan(std::string_view text, bool keeps) {
   // nlohmann would take it for the end of the text.
   if (text.find('\0') != std::string_view::npos) throw InputError("not JSON: it has a zero byte");
-  TreeBuilder builder(text.find('\n') == std::string_view::npos);
+  TreeBuilder builder(text.find('\n') == std::string_view::npos, keeps);
   // Unsigned bytes get a lexer of their own. For `char`, the linker may pick the copy in a file
   // that is built without optimization, which takes three times as long.
   const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
   nlohmann::json::sax_parse(bytes, bytes + text.size(), &builder);
   return builder.result();
+}
+
+/// Every value but the first follows one of these characters.
+bool may_have_too_many_values(std::string_view text) {
+  const auto leads = [](char c) { return c == ',' || c == '[' || c == '{'; };
+  return text.size() > 2 * Json::kMaxValues &&
+         static_cast<std::size_t>(std::ranges::count_if(text, leads)) >= Json::kMaxValues;
+}
+
+}  // namespace
+
+Json Json::parse(std::string_view text) {
+  if (may_have_too_many_values(text)) scan(text, /*keeps=*/false);
+  return scan(text, /*keeps=*/true);
 }
 
 const Json& Json::operator[](std::string_view name) const {
@@ -124,17 +147,13 @@ std::int32_t Json::id() const {
   return static_cast<std::int32_t>(number);
 }
 
-void check_starts_object(std::string_view line) {
-  if (line.starts_with('[')) {
-    throw InputError(
-        "this starts a JSON list, but each line must hold one object; `jq -c '.[]'` converts such "
-        "a file");
+void check_json_object(std::string_view text, std::string_view subject) {
+  try {
+    if (scan(text, /*keeps=*/false).kind == Kind::kObject) return;
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", subject, error.what()));
   }
-  if (line == "{") {
-    throw InputError(
-        "this object goes on in the next line, but each line must hold a whole one; `jq -c .` "
-        "converts such a file");
-  }
+  throw InputError(fmt::format("{} is not a JSON object", subject));
 }
 
-}  // namespace troupe::data
+}  // namespace troupe
