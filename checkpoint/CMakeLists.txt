@@ -9,6 +9,7 @@ troupe_library(checkpoint
     bundle/reader.cpp
     bundle/slice.cpp
     bundle/strings.cpp
+    bundle/table_reader.cpp
     bundle/thread_team.cpp
     bundle/writer.cpp
     catalog.cpp

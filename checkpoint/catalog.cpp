@@ -11,6 +11,7 @@
 #include "checkpoint/pins.h"
 #include "checkpoint/text_proto.h"
 #include "core/error.h"
+#include "core/foreign_files.h"
 #include "core/proto/tensorflow.pb.h"
 
 namespace troupe::checkpoint {
@@ -31,6 +32,17 @@ Location at_prefix(FileSystem& fs, const Path& prefix) {
 Location at_step(const Path& run, std::int64_t step) {
   const Path folder = checkpoint_folder(run, step);
   return {folder, bundle_prefix(folder), true};
+}
+
+/// TensorFlow often records absolute paths, which still lead to the original in a folder's copy.
+/// One that leaves `folder` stands for the bundle of that name inside it.
+std::optional<Path> prefix_inside(const Path& folder, const Path& listed) {
+  const Path base = std::filesystem::absolute(folder).lexically_normal();
+  for (const Path& path :
+       {(base / listed).lexically_normal().lexically_relative(base), listed.filename()}) {
+    if (stays_inside(path)) return folder / path;
+  }
+  return std::nullopt;
 }
 
 Location locate_in_folder(FileSystem& fs, const Path& folder) {
@@ -56,7 +68,8 @@ Location locate_in_run(FileSystem& fs, const Path& run, const std::string& choic
   const auto step = number_after("", choice);
   if (step && std::ranges::count(steps, *step) != 0) return at_step(run, *step);
   if (steps.empty()) throw InputError(run.string() + " holds no checkpoint");
-  throw InputError(fmt::format("{} has no checkpoint '{}'; after @ comes best or one of {}",
+  if (choice == "latest") return at_step(run, steps.back());
+  throw InputError(fmt::format("{} has no checkpoint '{}'; it has the steps {}, best and latest",
                                run.string(), choice, fmt::join(steps, ", ")));
 }
 
@@ -147,10 +160,13 @@ std::vector<Path> read_state_file(FileSystem& fs, const Path& folder) {
     return {};
   }
   std::vector<Path> prefixes;
+  const auto add = [&](const std::string& path) {
+    if (const auto prefix = prefix_inside(folder, path)) prefixes.push_back(*prefix);
+  };
   for (const std::string& path : state.all_model_checkpoint_paths()) {
-    if (path != state.model_checkpoint_path()) prefixes.push_back(folder / path);
+    if (path != state.model_checkpoint_path()) add(path);
   }
-  prefixes.push_back(folder / state.model_checkpoint_path());
+  add(state.model_checkpoint_path());
   return prefixes;
 }
 
@@ -161,12 +177,9 @@ std::vector<Location> list_folder(FileSystem& fs, const Path& folder) {
   if (!found.empty()) return found;
 
   const std::vector<Path> listed = read_state_file(fs, folder);
-  // The state file may spell the same folder as an absolute path.
   for (const Path name : fs.list(folder)) {
     const Path prefix = folder / name.stem();
-    if (name.extension() == ".index" && std::ranges::none_of(listed, [&](const Path& known) {
-          return known.filename() == name.stem() && exists(fs, index_file(known));
-        })) {
+    if (name.extension() == ".index" && std::ranges::count(listed, prefix) == 0) {
       found.push_back(at_prefix(fs, prefix));
     }
   }

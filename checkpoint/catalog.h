@@ -39,6 +39,7 @@ void check_name_fits_step(const Path& folder, std::int64_t step);
 std::string state_file_text(const std::vector<std::int64_t>& steps);
 
 /// The bundles that a folder's state file names, the latest last. None if it has no such file.
+/// All lie inside the folder, wherever the file says that they are.
 std::vector<Path> read_state_file(FileSystem& fs, const Path& folder);
 
 /// The number that `name` spells after `prefix`, if it is in its shortest form and not negative.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "checkpoint/bundle/reader.h"
 #include "checkpoint/names.h"
@@ -11,21 +12,23 @@
 #include "checkpoint/text_proto.h"
 #include "core/checksum.h"
 #include "core/error.h"
+#include "core/foreign_files.h"
 #include "core/proto/checkpoint.pb.h"
 
 namespace troupe::checkpoint {
 namespace {
 
 constexpr int kFormatVersion = 1;
+constexpr std::int64_t kMaxRecordMib = 16;
 
 [[noreturn]] void damaged(const Path& file, std::string_view why) {
   throw DamageError(fmt::format("{} is damaged: {}", file.string(), why));
 }
 
-std::string read_required(FileSystem& fs, const Path& file) {
+std::string read_required(FileSystem& fs, const Path& file, std::int64_t max_mib) {
   // If its folder is gone too, the checkpoint was removed or cannot be reached: no proof of damage.
   if (!exists(fs, file) && exists(fs, parent_of(file))) damaged(file, "it is missing");
-  return read_file(fs, file);
+  return read_limited(fs, file, max_mib);
 }
 
 // A sealed file is text whose last line holds the checksum of the rest, in every format version.
@@ -39,7 +42,7 @@ std::string sealed(const google::protobuf::Message& message) {
 }
 
 void read_sealed(FileSystem& fs, const Path& file, google::protobuf::Message& message) {
-  const std::string contents = read_required(fs, file);
+  const std::string contents = read_required(fs, file, kMaxRecordMib);
   const std::size_t seal_size = std::min(seal_line("").size(), contents.size());
   const std::string text = contents.substr(0, contents.size() - seal_size);
   if (text + seal_line(text) != contents) damaged(file, "its checksum is wrong");
@@ -52,8 +55,14 @@ proto::Manifest parse_manifest(FileSystem& fs, const Path& checkpoint) {
   proto::Manifest manifest;
   read_sealed(fs, checkpoint / kManifestFile, manifest);
   if (manifest.format_version() > kFormatVersion) {
-    throw InputError(fmt::format("{} has format version {}, and this troupe reads only up to {}",
-                                 checkpoint.string(), manifest.format_version(), kFormatVersion));
+    throw InputError(fmt::format(
+        "{} has format version {}, and this troupe reads only up to {}; use a newer troupe",
+        checkpoint.string(), manifest.format_version(), kFormatVersion));
+  }
+  std::set<std::string_view> names;
+  for (const auto& listed : manifest.files()) {
+    if (is_plain_name(listed.name()) && names.insert(listed.name()).second) continue;
+    damaged(checkpoint / kManifestFile, "it lists a file outside the checkpoint, or one twice");
   }
   return manifest;
 }
@@ -146,10 +155,7 @@ Metadata read_metadata(FileSystem& fs, const Path& checkpoint) {
   Metadata metadata = metadata_of(manifest);
   for (const auto& listed : manifest.files()) {
     const Path file = checkpoint / listed.name();
-    if (Path(listed.name()).has_parent_path()) {
-      damaged(checkpoint / kManifestFile, "it lists a file outside the checkpoint");
-    }
-    std::string contents = read_required(fs, file);
+    std::string contents = read_required(fs, file, kMaxIndexMib);
     if (std::ssize(contents) < listed.size()) damaged(file, "it is cut short");
     if (crc32c(contents) != listed.crc32c()) damaged(file, "its checksum is wrong");
     if (listed.name() == kSettingsFile) {
@@ -159,7 +165,8 @@ Metadata read_metadata(FileSystem& fs, const Path& checkpoint) {
     }
   }
   const Path data_state = checkpoint / kDataStateFile;
-  if (exists(fs, data_state) && read_file(fs, data_state) != metadata.data_state) {
+  if (exists(fs, data_state) &&
+      read_limited(fs, data_state, kMaxRecordMib) != metadata.data_state) {
     damaged(data_state, "it differs from the manifest's copy");
   }
   batches_to_skip(fs, checkpoint);

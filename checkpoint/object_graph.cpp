@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <set>
 
@@ -12,6 +13,27 @@
 
 namespace troupe::checkpoint {
 namespace {
+
+constexpr std::int64_t kMaxGraphMib = 32;
+constexpr std::size_t kMaxPathBytes = 4096;
+constexpr std::size_t kMaxPathsMib = 64;
+
+/// A path repeats the names above it, so a small graph could spell out gigabytes.
+void check_path_sizes(const ObjectGraph& graph, const std::string& subject) {
+  std::map<int, std::size_t> sizes{{0, 0}};
+  std::size_t total = 0;
+  for (std::deque<int> waiting{0}; !waiting.empty(); waiting.pop_front()) {
+    for (const Edge& edge : graph.children(waiting.front())) {
+      const std::size_t size = sizes[waiting.front()] + 1 + edge.name.size();
+      const auto [first, is_new] = sizes.try_emplace(edge.node, size);
+      if (is_new) waiting.push_back(edge.node);
+      total += std::max(size, first->second);
+      if (size <= kMaxPathBytes && total <= kMaxPathsMib << 20U) continue;
+      throw InputError(fmt::format("{} has paths over the limit of {} bytes each or {} MiB in all",
+                                   subject, kMaxPathBytes, kMaxPathsMib));
+    }
+  }
+}
 
 std::vector<NodePath> paths_without(const ObjectGraph& graph, const std::vector<NodePair>& pairs,
                                     int NodePair::* side) {
@@ -73,7 +95,13 @@ ObjectGraph read_graph(const BundleReader& bundle) {
     throw InputError(bundle.prefix().string() +
                      " has no object graph: it holds only named tensors");
   }
-  const std::string invalid = "the object graph of " + bundle.prefix().string() + " is invalid";
+  const std::string subject = "the object graph of " + bundle.prefix().string();
+  const std::string invalid = subject + " is invalid";
+  const Entry& entry = bundle.entry(kObjectGraphKey);
+  if (!entry.shape.empty() || !entry.slices.empty()) throw DamageError(invalid);
+  if (entry.size > kMaxGraphMib << 20) {
+    throw InputError(fmt::format("{} is over the limit of {} MiB", subject, kMaxGraphMib));
+  }
   const HostTensor tensor = bundle.read(kObjectGraphKey);
   proto::ObjectGraph message;
   if (tensor.strings.size() != 1 || !message.ParseFromString(tensor.strings.front()) ||
@@ -100,6 +128,7 @@ ObjectGraph read_graph(const BundleReader& bundle) {
     }
     node.has_values = stored.has_checkpoint_values().value();
   }
+  check_path_sizes(graph, subject);
   return graph;
 }
 

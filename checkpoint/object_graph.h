@@ -64,7 +64,8 @@ struct ObjectGraph {
 
 std::string encode_graph(const ObjectGraph& graph);
 
-/// Throws InputError if the bundle has no graph, and DamageError if it is invalid.
+/// Throws InputError if the bundle has no graph or one past the limits, and DamageError if it is
+/// invalid.
 ObjectGraph read_graph(const BundleReader& bundle);
 
 struct NodePair {

@@ -10,6 +10,7 @@
 #include "checkpoint/bundle/reader.h"
 #include "checkpoint/state_graph.h"
 #include "core/error.h"
+#include "core/printable.h"
 
 namespace troupe::checkpoint {
 namespace {
@@ -119,7 +120,7 @@ class Matcher {
 void describe_all(std::string& text, std::string_view label,
                   const std::vector<std::string>& items) {
   for (const std::string& item : items) {
-    text += fmt::format("{}  {}: {}", text.empty() ? "" : "\n", label, item);
+    text += fmt::format("{}  {}: {}", text.empty() ? "" : "\n", label, printable_line(item));
   }
 }
 

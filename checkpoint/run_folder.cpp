@@ -24,8 +24,21 @@ constexpr std::string_view kMergedFolder = "merged";
 
 std::string name_of_step(std::int64_t step) { return checkpoint_folder("", step); }
 
+/// Before anything is touched: a newer troupe may have left work there that this one would misread.
+void check_not_newer(FileSystem& fs, const Path& run) {
+  const std::vector<std::int64_t> steps = list_steps(fs, run);
+  if (steps.empty()) return;
+  try {
+    std::ignore = read_manifest(fs, checkpoint_folder(run, steps.back()));
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): restoring meets it again
+  }
+}
+
 Path made(FileSystem& fs, const Path& run) {
   check_can_hold_run(fs, run);
+  check_not_newer(fs, run);
   make_directories(fs, run);
   return run;
 }

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "core/foreign_files.h"
 #include "core/json.h"
 
 namespace troupe::checkpoint {
@@ -154,8 +155,7 @@ std::map<std::string, std::string> read_index(FileSystem& fs, const Path& path) 
   std::map<std::string, std::string> places;
   for (const auto& [name, place] : index.at("weight_map").items()) {
     const std::string file = place.is_string() ? place.get<std::string>() : "";
-    if (file.empty() || file.size() > 255 || file == "." || file == ".." ||
-        file.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+    if (!is_plain_name(file)) {
       refuse(path, fmt::format("puts {:?} in {:?}, which is not the name of a file in its folder",
                                name, file));
     }

@@ -14,11 +14,13 @@ inline std::string to_text(const google::protobuf::Message& message) {
   return text;
 }
 
-/// Skips fields that it does not know, and prints nothing.
+/// Skips fields that it does not know, fails where they nest too deeply for the stack, and prints
+/// nothing.
 inline bool parse_text(const std::string& text, google::protobuf::Message& message) {
   const google::protobuf::LogSilencer quiet;
   google::protobuf::TextFormat::Parser parser;
   parser.AllowUnknownField(true);
+  parser.SetRecursionLimit(64);
   return parser.ParseFromString(text, &message);
 }
 

@@ -3,13 +3,15 @@
 #include <fmt/core.h>
 #include <fnmatch.h>
 #include <leveldb/env.h>
-#include <leveldb/table.h>
 #include <leveldb/table_builder.h>
 
 #include <algorithm>
-#include <memory>
+#include <limits>
 
+#include "checkpoint/bundle/table_reader.h"
 #include "core/error.h"
+#include "core/foreign_files.h"
+#include "core/printable.h"
 #include "core/proto/tensorflow.pb.h"
 
 namespace troupe::checkpoint {
@@ -17,6 +19,7 @@ namespace {
 
 constexpr int kBundleVersion = 1;
 constexpr std::size_t kBlockBytes = 262144;
+constexpr int kMostAxes = 254;
 
 class StringSink final : public leveldb::WritableFile {
  public:
@@ -29,21 +32,6 @@ class StringSink final : public leveldb::WritableFile {
   leveldb::Status Sync() override { return {}; }
 
   std::string contents;
-};
-
-class StringSource final : public leveldb::RandomAccessFile {
- public:
-  explicit StringSource(std::string_view contents) : contents_(contents) {}
-
-  leveldb::Status Read(std::uint64_t offset, std::size_t count, leveldb::Slice* result,
-                       char* /*scratch*/) const override {
-    const std::string_view part = contents_.substr(std::min(offset, contents_.size()), count);
-    *result = {part.data(), part.size()};
-    return {};
-  }
-
- private:
-  std::string_view contents_;
 };
 
 /// Clear() would free the shape, and an index of thousands of shards has that many more entries.
@@ -73,65 +61,50 @@ void fill_message(const Entry& entry, proto::BundleEntry& message) {
   }
 }
 
+/// Its errors name no file.
 class IndexParser {
  public:
-  explicit IndexParser(Path file) : file_(std::move(file)) {}
-
   BundleIndex parse(std::string_view contents) {
-    StringSource source(contents);
-    leveldb::Options options;
-    options.paranoid_checks = true;
-    leveldb::Table* opened = nullptr;
-    check(leveldb::Table::Open(options, &source, contents.size(), &opened));
-    const std::unique_ptr<leveldb::Table> table(opened);
-
-    leveldb::ReadOptions verified;
-    verified.verify_checksums = true;
-    const std::unique_ptr<leveldb::Iterator> row(table->NewIterator(verified));
-    row->SeekToFirst();
-    check(row->status());
-    if (!row->Valid() || !row->key().empty()) damaged("it has no header");
-    parse_header(row->value().ToString());
-    for (row->Next(); row->Valid(); row->Next()) {
-      const std::string_view key(row->key().data(), row->key().size());
-      index_.entries.emplace_hint(index_.entries.end(), key, parse_entry(key, row->value()));
-    }
-    check(row->status());
+    bool has_header = false;
+    for_each_row(contents, [&](std::string_view key, std::string_view value) {
+      if (key.empty()) {
+        parse_header(value);
+        has_header = true;
+      } else if (has_header) {
+        index_.entries.emplace_hint(index_.entries.end(), key, parse_entry(key, value));
+      }
+    });
+    if (!has_header) throw DamageError("it has no header");
     return std::move(index_);
   }
 
-  [[noreturn]] void damaged(std::string_view why) const {
-    throw DamageError(fmt::format("{} is damaged: {}", file_.string(), why));
-  }
-
  private:
-  void check(const leveldb::Status& status) const {
-    if (!status.ok()) damaged(status.ToString());
-  }
-
-  void parse_header(const std::string& value) {
+  void parse_header(std::string_view value) {
     proto::BundleHeader header;
-    if (!header.ParseFromString(value) || header.num_shards() < 1) damaged("its header is invalid");
-    if (header.big_endian()) {
-      throw InputError(file_.string() + " was written on a big-endian machine");
+    if (!header.ParseFromString(std::string(value)) || header.num_shards() < 1) {
+      throw DamageError("its header is invalid");
     }
+    if (header.big_endian()) throw InputError("it was written on a big-endian machine");
     if (header.version().min_consumer() > kBundleVersion) {
-      throw InputError(file_.string() + " is in a newer bundle format than troupe reads");
+      throw InputError("it is in a newer bundle format than troupe reads");
     }
     index_.shard_count = header.num_shards();
     index_.producer = header.version().producer();
   }
 
-  [[nodiscard]] Entry parse_entry(std::string_view key, const leveldb::Slice& value) {
+  [[nodiscard]] Entry parse_entry(std::string_view key, std::string_view value) {
+    const auto fault = [&](std::string_view what) {
+      return fmt::format("the entry '{}' {}", printable_line(key), what);
+    };
     proto::BundleEntry& message = message_;
     clear_for_reuse(message);
-    if (!message.MergeFromString({value.data(), value.size()})) {
-      damaged(fmt::format("the entry '{}' is invalid", key));
-    }
+    if (!message.MergeFromString(std::string(value))) throw DamageError(fault("is invalid"));
     const auto dtype = dtype_from_number(message.dtype());
     if (!dtype) {
-      throw InputError(fmt::format("'{}' in {} has the unknown type number {}", key, file_.string(),
-                                   message.dtype()));
+      throw InputError(fault(fmt::format("has the unknown type number {}", message.dtype())));
+    }
+    if (message.shape().dim_size() > kMostAxes) {
+      throw DamageError(fault(fmt::format("has more than {} axes", kMostAxes)));
     }
     Entry entry{*dtype, {}, message.shard_id(), message.offset(), message.size(), message.crc32c()};
     entry.shape.reserve(message.shape().dim_size());
@@ -143,7 +116,7 @@ class IndexParser {
         slice.push_back(axis.has_length() ? Extent{axis.start(), axis.length()} : Extent{});
       }
     }
-    if (!is_possible(entry)) damaged(fmt::format("the entry '{}' is impossible", key));
+    if (!is_possible(entry)) throw DamageError(fault("is impossible"));
     return entry;
   }
 
@@ -153,7 +126,10 @@ class IndexParser {
     for (const std::int64_t size : entry.shape) {
       if (size < 0 || __builtin_mul_overflow(least_size, size, &least_size)) return false;
     }
-    if (entry.shard < 0 || entry.shard >= index_.shard_count || entry.offset < 0) return false;
+    if (entry.shard < 0 || entry.shard >= index_.shard_count || entry.offset < 0 ||
+        entry.size < 0 || entry.size > std::numeric_limits<std::int64_t>::max() - entry.offset) {
+      return false;
+    }
     if (!entry.slices.empty()) {
       return std::ranges::all_of(entry.slices,
                                  [&](const Slice& slice) { return fits(slice, entry.shape); });
@@ -161,7 +137,6 @@ class IndexParser {
     return element_size == 0 ? entry.size >= least_size : entry.size == least_size;
   }
 
-  Path file_;
   BundleIndex index_;
   proto::BundleEntry message_;
 };
@@ -235,13 +210,14 @@ void write_index(FileSystem& fs, const Path& prefix, std::string_view encoded, P
 }
 
 BundleIndex read_index(FileSystem& fs, const Path& prefix) {
-  const std::string contents = read_file(fs, index_file(prefix));
-  IndexParser parser(index_file(prefix));
+  const Path file = index_file(prefix);
+  const std::string contents = read_limited(fs, file, kMaxIndexMib);
   try {
-    return parser.parse(contents);
-  } catch (const std::bad_alloc&) {
-    // LevelDB allocates whatever the footer asks for, and no checksum covers the footer.
-    parser.damaged("a block's size is impossible");
+    return IndexParser().parse(contents);
+  } catch (const DamageError& error) {
+    throw DamageError(fmt::format("{} is damaged: {}", file.string(), error.what()));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("cannot read {}: {}", file.string(), error.what()));
   }
 }
 

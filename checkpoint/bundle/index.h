@@ -15,6 +15,9 @@
 
 namespace troupe::checkpoint {
 
+/// Room for some ten million slices.
+inline constexpr std::int64_t kMaxIndexMib = 1024;
+
 struct Entry {
   DType dtype = DType::kFloat32;
   Shape shape;
@@ -69,7 +72,8 @@ std::string encode_index(const BundleIndex& index, std::span<const IndexRow> row
 /// Atomically and durably publishes an encoded index, after making its data files' names durable.
 void write_index(FileSystem& fs, const Path& prefix, std::string_view encoded, Patience patience);
 
-/// Throws DamageError, or InputError for a byte order, version or type that troupe cannot read.
+/// Throws DamageError, or InputError for a size, byte order, version or type that troupe cannot
+/// read.
 BundleIndex read_index(FileSystem& fs, const Path& prefix);
 
 }  // namespace troupe::checkpoint

@@ -10,6 +10,7 @@
 #include "checkpoint/bundle/index.h"
 #include "checkpoint/bundle/thread_team.h"
 #include "core/error.h"
+#include "core/printable.h"
 
 namespace troupe::checkpoint {
 namespace {
@@ -58,17 +59,17 @@ std::optional<Input> read_input(FileSystem& fs, const Path& prefix, bool allow_m
 [[noreturn]] void refuse_repeat(std::string_view key, const Path& source) {
   // A slice's key holds its tensor's name between two zero bytes.
   const auto name = key.starts_with('\0') ? key.substr(1, key.find('\0', 1) - 1) : key;
-  throw InputError(
-      fmt::format("cannot merge: '{}' is in {} and in an earlier input", name, source.string()));
+  throw InputError(fmt::format("cannot merge: '{}' is in {} and in an earlier input",
+                               printable_line(name), source.string()));
 }
 
 /// Adds the slices of a tensor of which an earlier input has some too.
 void join_slices(Entry& known, const std::string& key, const Entry& entry, const Path& source) {
   if (known.dtype != entry.dtype || known.shape != entry.shape) {
     throw InputError(fmt::format("cannot merge: '{}' is {} {} in {}, but {} {} in an earlier input",
-                                 key, name_of(entry.dtype), troupe::to_string(entry.shape),
-                                 source.string(), name_of(known.dtype),
-                                 troupe::to_string(known.shape)));
+                                 printable_line(key), name_of(entry.dtype),
+                                 troupe::to_string(entry.shape), source.string(),
+                                 name_of(known.dtype), troupe::to_string(known.shape)));
   }
   std::ranges::copy(entry.slices, std::back_inserter(known.slices));
 }

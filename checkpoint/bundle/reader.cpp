@@ -4,12 +4,16 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
+#include <tuple>
 
 #include "checkpoint/bundle/strings.h"
 #include "checkpoint/bundle/thread_team.h"
 #include "checkpoint/copy_buffer.h"
 #include "core/checksum.h"
 #include "core/error.h"
+#include "core/foreign_files.h"
+#include "core/printable.h"
 #include "core/suggest.h"
 
 namespace troupe::checkpoint {
@@ -65,6 +69,18 @@ class Scatter {
   std::byte* target_;
 };
 
+/// Otherwise a small file could stand for any amount of data.
+bool entries_share_bytes(const BundleIndex& index) {
+  std::vector<std::tuple<int, std::int64_t, std::int64_t>> places;
+  for (const auto& [key, entry] : index.entries) {
+    if (entry.size > 0) places.emplace_back(entry.shard, entry.offset, entry.offset + entry.size);
+  }
+  std::ranges::sort(places);
+  return std::ranges::adjacent_find(places, [](const auto& first, const auto& second) {
+           return get<0>(first) == get<0>(second) && get<2>(first) > get<1>(second);
+         }) != places.end();
+}
+
 }  // namespace
 
 /// One stored slice, and which of its elements are wanted where.
@@ -81,7 +97,11 @@ struct BundleReader::DataFile {
 };
 
 BundleReader::BundleReader(FileSystem& fs, Path prefix)
-    : fs_(fs), prefix_(std::move(prefix)), index_(read_index(fs, prefix_)) {}
+    : fs_(fs), prefix_(std::move(prefix)), index_(read_index(fs, prefix_)) {
+  if (entries_share_bytes(index_)) {
+    throw DamageError(index_file(prefix_).string() + " is damaged: two entries share their bytes");
+  }
+}
 
 std::vector<std::string> BundleReader::names() const {
   std::vector<std::string> names;
@@ -96,8 +116,8 @@ bool BundleReader::contains(std::string_view name) const { return index_.entries
 const Entry& BundleReader::entry(std::string_view name) const {
   const auto found = index_.entries.find(name);
   if (found != index_.entries.end()) return found->second;
-  const std::string similar = nearest(name, names());
-  throw InputError(fmt::format("{} has no tensor '{}'{}", prefix_.string(), name,
+  const std::string similar = printable_line(nearest(name, names()));
+  throw InputError(fmt::format("{} has no tensor '{}'{}", prefix_.string(), printable_line(name),
                                similar.empty() ? "" : "; did you mean '" + similar + "'?"));
 }
 
@@ -169,33 +189,35 @@ std::vector<BundleReader::Part> BundleReader::parts_of(const std::string& name,
     throw InputError(fmt::format("the slice {} does not fit '{}', whose shape is {}",
                                  to_string(slice), name, troupe::to_string(whole.shape)));
   }
+  const auto not_once = [&] {
+    return InputError(
+        fmt::format("the slices of '{}' in {} overlap or leave a gap; is it one of "
+                    "several bundles that have yet to be merged?",
+                    printable_line(name), prefix_.string()));
+  };
   std::vector<Part> parts;
-  if (whole.slices.empty()) {
-    parts.push_back({name, &whole, shared_runs(whole_slice(whole.shape), slice, whole.shape)});
-  }
+  std::vector<Run> all_runs;
+  std::set<const Entry*> seen;
+  const auto add = [&](const Slice& place, const Entry& stored) {
+    if (!seen.insert(&stored).second) throw not_once();
+    Part& part = parts.emplace_back(Part{name, &stored});
+    std::ignore = open(part);  // Finds a cut file before memory is set aside for it.
+    part.runs = shared_runs(place, slice, whole.shape);
+    all_runs.insert(all_runs.end(), part.runs.begin(), part.runs.end());
+  };
+  if (whole.slices.empty()) add(whole_slice(whole.shape), whole);
   for (const Slice& stored : whole.slices) {
-    std::vector<Run> runs = shared_runs(stored, slice, whole.shape);
-    if (runs.empty()) continue;
+    if (!overlap(stored, slice, whole.shape)) continue;
     const auto found = index_.entries.find(slice_key(name, stored));
     if (found == index_.entries.end() || found->second.dtype != whole.dtype ||
         found->second.shape != slice_shape(stored, whole.shape) || !found->second.slices.empty()) {
       throw DamageError(fmt::format("{} is damaged: it lacks the slice {} of '{}'",
-                                    index_file(prefix_).string(), to_string(stored), name));
+                                    index_file(prefix_).string(), to_string(stored),
+                                    printable_line(name)));
     }
-    parts.push_back({name, &found->second, std::move(runs)});
+    add(stored, found->second);
   }
-
-  std::vector<Run> all_runs;
-  for (const Part& part : parts) {
-    std::ignore = open(part);  // Finds a cut file before memory is set aside for it.
-    all_runs.insert(all_runs.end(), part.runs.begin(), part.runs.end());
-  }
-  if (!tiles(std::move(all_runs), element_count(slice_shape(slice, whole.shape)))) {
-    throw InputError(
-        fmt::format("the slices of '{}' in {} overlap or leave a gap; is it one of "
-                    "several bundles that have yet to be merged?",
-                    name, prefix_.string()));
-  }
+  if (!tiles(std::move(all_runs), element_count(slice_shape(slice, whole.shape)))) throw not_once();
   return parts;
 }
 
@@ -205,7 +227,9 @@ std::shared_ptr<const BundleReader::DataFile> BundleReader::open(const Part& par
   if (!open_files_.contains(stored.shard)) {
     const Path path = data_file(prefix_, stored.shard, index_.shard_count);
     // Without its index too, the whole bundle has been removed or cannot be reached.
-    if (!exists(fs_, path) && exists(fs_, index_file(prefix_))) damaged(part, "it is missing");
+    const auto status = fs_.status(path);
+    if (!status && exists(fs_, index_file(prefix_))) damaged(part, "it is missing");
+    if (status) check_regular(path, *status);
     if (open_files_.size() == kMostOpenShards) open_files_.clear();
     open_files_[stored.shard] = std::make_shared<DataFile>(
         DataFile{fs_.open(path, Access::kBuffered), fs_.open(path, Access::kDirect)});
@@ -277,7 +301,7 @@ void BundleReader::scan_all(std::vector<Part> parts, int cores, const Upload& up
 void BundleReader::damaged(const Part& part, std::string_view why) const {
   throw DamageError(fmt::format("{} is damaged: {} (reading '{}')",
                                 data_file(prefix_, part.stored->shard, index_.shard_count).string(),
-                                why, part.name));
+                                why, printable_line(part.name)));
 }
 
 }  // namespace troupe::checkpoint

@@ -108,13 +108,17 @@ std::string slice_key(std::string_view name, const Slice& slice) {
   return key;
 }
 
-std::vector<Run> shared_runs(const Slice& from, const Slice& to, const Shape& shape) {
-  if (element_count(shape) == 0) return {};
+bool overlap(const Slice& first, const Slice& second, const Shape& shape) {
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Range source = range_of(from[axis], shape[axis]);
-    const Range target = range_of(to[axis], shape[axis]);
-    if (std::min(source.end, target.end) <= std::max(source.begin, target.begin)) return {};
+    const Range one = range_of(first[axis], shape[axis]);
+    const Range other = range_of(second[axis], shape[axis]);
+    if (std::min(one.end, other.end) <= std::max(one.begin, other.begin)) return false;
   }
+  return true;
+}
+
+std::vector<Run> shared_runs(const Slice& from, const Slice& to, const Shape& shape) {
+  if (!overlap(from, to, shape)) return {};
 
   // From the innermost axis outwards, each axis repeats the runs of those inside it.
   std::vector<Run> runs{{0, 0, 1}};

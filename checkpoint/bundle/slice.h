@@ -44,6 +44,9 @@ Slice parse_slice(std::string_view text);
 /// The key under which a bundle stores one slice of the tensor `name`.
 std::string slice_key(std::string_view name, const Slice& slice);
 
+/// Whether two slices of `shape` share an element.
+bool overlap(const Slice& first, const Slice& second, const Shape& shape);
+
 /// Elements that are consecutive in two dense boxes.
 struct Run {
   std::int64_t from = 0;

@@ -3,6 +3,7 @@
 #include <limits>
 #include <span>
 
+#include "checkpoint/bundle/cursor.h"
 #include "core/checksum.h"
 
 namespace troupe::checkpoint {
@@ -38,31 +39,6 @@ class Encoder {
   std::uint32_t crc_ = 0;
 };
 
-/// Takes what is there and never fails: a wrong guess shows when the result is encoded again.
-class Cursor {
- public:
-  explicit Cursor(std::string_view bytes) : rest_(bytes) {}
-
-  std::string_view take(std::uint64_t count) {
-    const std::string_view part = rest_.substr(0, count);
-    rest_.remove_prefix(part.size());
-    return part;
-  }
-
-  std::uint64_t take_length() {
-    std::uint64_t length = 0;
-    for (unsigned shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
-      const auto byte = static_cast<unsigned char>(take(1).front());
-      length |= std::uint64_t{byte & 0x7FU} << shift;
-      if (byte < 0x80) break;
-    }
-    return length;
-  }
-
- private:
-  std::string_view rest_;
-};
-
 }  // namespace
 
 EncodedStrings encode_strings(DType dtype, const std::vector<std::string>& elements) {
@@ -89,6 +65,7 @@ EncodedStrings encode_strings(DType dtype, const std::vector<std::string>& eleme
 
 std::optional<std::vector<std::string>> decode_strings(DType dtype, const EncodedStrings& stored,
                                                        std::int64_t count) {
+  // A wrong guess shows when the result is encoded again.
   Cursor cursor(stored.bytes);
   std::vector<std::string> elements;
   if (dtype == DType::kVariant) {
