@@ -51,6 +51,8 @@ struct Value {
   std::string text;
   /// A list's have no names.
   std::shared_ptr<Items> items;
+  /// How deeply lists and mappings nest in it.
+  int depth = 0;
 };
 
 Value flag(bool value);

@@ -96,7 +96,10 @@ class Parser {
 
   /// Up to the next tag, less the white space that the tag takes away.
   std::string_view literal_text() {
-    const std::size_t size = std::min({rest_.find("{{"), rest_.find("{%"), rest_.find("{#")});
+    std::size_t size = rest_.find('{');
+    while (size < rest_.size() && rest_.substr(size + 1, 1).find_first_of("{%#") != 0) {
+      size = rest_.find('{', size + 1);
+    }
     const std::string_view text = take(size);
     if (rest_.size() < 3 || rest_[2] == '+') return text;
     if (rest_[2] == '-') return text.substr(0, text.find_last_not_of(kBlanks) + 1);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 #include <ranges>
 #include <span>
 
@@ -18,12 +19,30 @@ using Values = std::span<const Value>;
 constexpr std::int64_t kBaseWork = 4 << 20;
 constexpr std::int64_t kStepWork = 16;
 constexpr std::int64_t kWorkPerInputByte = 256;
+/// Freeing a value recurses.
+constexpr int kMaxValueDepth = 64;
+/// Each character that is stripped is looked for among these.
+constexpr std::size_t kMaxStripBytes = 256;
 
 [[noreturn]] void unsupported(std::string_view what) {
   throw InputError(fmt::format("its use of {:?} is not implemented", what));
 }
 
 Value number(std::int64_t value) { return {kNumber, value}; }
+
+Value container(Value::Kind kind, Items items) {
+  int depth = 1;
+  for (const auto& [name, value] : items) depth = std::max(depth, value.depth + 1);
+  if (depth > kMaxValueDepth) throw InputError("its lists are nested too deeply");
+  return {kind, 0, {}, std::make_shared<Items>(std::move(items)), depth};
+}
+
+/// In linear time, which `find` does not promise.
+std::size_t place_of(std::string_view part, std::string_view text) {
+  if (part.empty()) return 0;
+  const void* found = ::memmem(text.data(), text.size(), part.data(), part.size());
+  return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+}
 
 bool is_true(const Value& value) {
   return value.number != 0 || !value.text.empty() || (value.items && !value.items->empty());
@@ -97,7 +116,7 @@ Value slice(const Value& of, const Value& from, const Value& to, const Value& st
 }
 
 bool contains(const Value& whole, const Value& part) {
-  if (whole.kind == kString) return whole.text.find(part.text) != std::string::npos;
+  if (whole.kind == kString) return place_of(part.text, whole.text) != std::string::npos;
   if (whole.kind == kMap) return member(whole, part.text) != nullptr;
   return std::ranges::any_of(elements(whole),
                              [&](auto& one) { return are_equal(one.second, part); });
@@ -127,6 +146,9 @@ Value operate(std::string_view op, Values operands) {
 
 /// As Python does it: of white space, or of the characters that are `given`.
 Value stripped(std::string_view text, Values given, bool left, bool right) {
+  if (!given.empty() && given.front().text.size() > kMaxStripBytes) {
+    unsupported("so many characters to strip");
+  }
   const auto goes = [&](std::string_view one) {
     const char32_t code = character_at(one, 0).code;
     if (!given.empty()) return given.front().text.find(one) != std::string::npos;
@@ -144,7 +166,7 @@ Value stripped(std::string_view text, Values given, bool left, bool right) {
 Value split(std::string_view text, std::string_view separator) {
   Items parts;
   while (true) {
-    const std::size_t end = text.find(separator);
+    const std::size_t end = place_of(separator, text);
     parts.emplace_back("", string(text.substr(0, end)));
     if (end == std::string_view::npos) return list(std::move(parts));
     text.remove_prefix(end + separator.size());
@@ -191,6 +213,31 @@ Value call(std::string_view name, Values arguments) {
   return call_on_string(name, subject.text, arguments.subspan(1));
 }
 
+/// What it takes to make `elements` of a value.
+std::int64_t work_of_elements(const Value& value) {
+  if (!value.items) return kStepWork * std::ssize(value.text);
+  std::int64_t work = 0;
+  for (const auto& [name, one] : *value.items) {
+    work += kStepWork + std::ssize(name) + std::ssize(one.text);
+  }
+  return work;
+}
+
+/// What an operator or a call takes beyond reading its operands' text.
+std::int64_t extra_work(std::string_view name, Values operands) {
+  if (operands.empty()) return 0;
+  const Value& subject = operands.front();
+  if (name == ".split" && operands.size() == 2 && !operands[1].text.empty()) {
+    return kStepWork * std::ranges::count(subject.text, operands[1].text.front());
+  }
+  const bool picks = name == "[]" || name == "|first" || name == "|last";
+  if (name == "[:]" || (picks && subject.kind == kString)) return work_of_elements(subject);
+  if (name == "in" || name == "not in") {
+    return operands.back().items ? work_of_elements(operands.back()) : 0;
+  }
+  return subject.kind == kMap ? std::ssize(*subject.items) : 0;
+}
+
 std::int64_t input_bytes(const Items& items) {
   std::int64_t bytes = 0;
   for (const auto& [name, value] : items) {
@@ -212,7 +259,9 @@ class Renderer {
     } else if (node.kind == Node::Kind::kSet) {
       assign(parts[0], evaluate(parts[1]));
     } else if (node.kind == Node::Kind::kFor) {
-      loop(parts[0], elements(evaluate(parts[1])), parts[2]);
+      const Value all = evaluate(parts[1]);
+      spend(work_of_elements(all));
+      loop(parts[0], elements(all), parts[2]);
     } else if (node.kind == Node::Kind::kIf) {
       std::size_t i = 0;
       while (i < parts.size() && !is_true(evaluate(parts[i]))) i += 2;
@@ -223,13 +272,20 @@ class Renderer {
   }
 
  private:
+  void spend(std::int64_t work) {
+    work_left_ -= work;
+    if (work_left_ < 0) throw InputError("it takes too many steps, or makes too much text");
+  }
+
   void assign(const Node& target, Value value) {
     if (target.kind == Node::Kind::kVariable && target.children.empty()) {
       variables_.emplace_back(target.text, std::move(value));
       return;
     }
-    const Value owner = target.text == "[]" ? evaluate(target.children[0]) : Value();
+    const bool is_member = target.kind == Node::Kind::kOperator && target.text == "[]";
+    const Value owner = is_member ? evaluate(target.children[0]) : Value();
     if (owner.kind != kMap || value.items) unsupported("this kind of assignment");
+    spend(std::ssize(*owner.items) + std::ssize(target.children[1].text));
     const std::string& name = target.children[1].text;
     if (member(owner, name) == nullptr) owner.items->emplace_back(name, Value());
     *member(owner, name) = std::move(value);
@@ -267,8 +323,7 @@ class Renderer {
 
   Value evaluate(const Node& node) {
     Value value = compute(node);
-    work_left_ -= kStepWork + std::ssize(value.text);
-    if (work_left_ < 0) throw InputError("it takes too many steps, or makes too much text");
+    spend(kStepWork + std::ssize(value.text));
     return value;
   }
 
@@ -276,7 +331,10 @@ class Renderer {
     const std::vector<Node>& parts = node.children;
     if (node.kind == Node::Kind::kString) return string(node.text);
     if (node.kind == Node::Kind::kNumber) return number(std::stoll(node.text));
-    if (node.kind == Node::Kind::kVariable) return variable(node.text);
+    if (node.kind == Node::Kind::kVariable) {
+      spend(std::ssize(variables_) + std::ssize(node.text));
+      return variable(node.text);
+    }
     if (node.kind == Node::Kind::kOperator) {
       if (node.text == "if") return evaluate(parts[is_true(evaluate(parts[0])) ? 1 : 2]);
       if (node.text == "and" || node.text == "or") {
@@ -290,12 +348,14 @@ class Renderer {
         const bool named = part.kind == Node::Kind::kOperator && part.text == "=";
         items.emplace_back(named ? part.children[0].text : "",
                            evaluate(named ? part.children[1] : part));
+        spend(std::ssize(items.back().first));
       }
       return node.kind == Node::Kind::kList ? list(std::move(items)) : map(std::move(items));
     }
     std::vector<Value> operands;
     operands.reserve(parts.size());
     for (const Node& part : parts) operands.push_back(evaluate(part));
+    spend(extra_work(node.text, operands));
     return node.kind == Node::Kind::kCall ? call(node.text, operands)
                                           : operate(node.text, operands);
   }
@@ -310,8 +370,8 @@ class Renderer {
 
 Value flag(bool value) { return {kFlag, value ? 1 : 0}; }
 Value string(std::string_view text) { return {kString, 0, std::string(text)}; }
-Value list(Items items) { return {kList, 0, {}, std::make_shared<Items>(std::move(items))}; }
-Value map(Items items) { return {kMap, 0, {}, std::make_shared<Items>(std::move(items))}; }
+Value list(Items items) { return container(kList, std::move(items)); }
+Value map(Items items) { return container(kMap, std::move(items)); }
 
 std::string render(const Node& root, Items variables) {
   Renderer renderer(std::move(variables));

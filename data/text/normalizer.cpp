@@ -15,6 +15,11 @@
 namespace troupe::data {
 namespace {
 
+/// NFKC's longest replacement has 33 bytes.
+constexpr std::size_t kMaxReplacementBytes = 256;
+/// Each step could otherwise multiply what the one before has made.
+constexpr std::size_t kMaxGrowth = 256;
+
 void append_nfc(std::string_view text, std::string& out) {
   utf8proc_uint8_t* bytes = nullptr;
   const auto size =
@@ -87,8 +92,9 @@ class ReplacementTable {
   }
   [[nodiscard]] std::string_view string_at(std::size_t at) const {
     if (at >= strings_.size()) damaged();
-    const std::string_view text = strings_.substr(at, strings_.find('\0', at) - at);
-    if (valid_utf8_size(text) < text.size()) damaged();
+    std::string_view text = strings_.substr(at, kMaxReplacementBytes + 1);
+    text = text.substr(0, text.find('\0'));
+    if (text.size() > kMaxReplacementBytes || valid_utf8_size(text) < text.size()) damaged();
     return text;
   }
 
@@ -118,10 +124,12 @@ std::size_t grapheme_size(std::string_view text) {
 
 /// Unlike SentencePiece, which takes the longest match, `tokenizers` replaces a whole grapheme of
 /// under six bytes by its shortest match, and goes through any other by character.
-std::string replace_by_table(const ReplacementTable& table, std::string_view text) {
+/// Stops once it has made more than `most` bytes.
+std::string replace_by_table(const ReplacementTable& table, std::string_view text,
+                             std::size_t most) {
   std::string out;
   out.reserve(text.size());
-  while (!text.empty()) {
+  while (!text.empty() && out.size() <= most) {
     const std::string_view grapheme = text.substr(0, grapheme_size(text));
     text.remove_prefix(grapheme.size());
     if (const auto whole = grapheme.size() < 6 ? table.find(grapheme) : std::nullopt) {
@@ -129,7 +137,7 @@ std::string replace_by_table(const ReplacementTable& table, std::string_view tex
     } else if (grapheme.size() == 1) {
       out += grapheme.front();
     } else {
-      for (std::size_t at = 0; at < grapheme.size();) {
+      for (std::size_t at = 0; at < grapheme.size() && out.size() <= most;) {
         const std::string_view one = grapheme.substr(at, character_at(grapheme, at).size);
         out += table.find(one).value_or(one);
         at += one.size();
@@ -148,13 +156,14 @@ std::string replace_spaces(std::string_view text, std::string_view replacement) 
   return out += text;
 }
 
-std::string apply(const NormalizerStep& step, std::string_view text, bool continued) {
+std::string apply(const NormalizerStep& step, std::string_view text, bool continued,
+                  std::size_t most) {
   using enum NormalizerStep::Kind;
   switch (step.kind) {
     case kNfc:
       return to_nfc(text);
     case kTable:
-      return replace_by_table(ReplacementTable(step.from), text);
+      return replace_by_table(ReplacementTable(step.from), text, most);
     case kPrepend:
       return (continued || text.empty() ? "" : step.to) + std::string(text);
     case kReplace:
@@ -174,7 +183,14 @@ std::string apply(const NormalizerStep& step, std::string_view text, bool contin
 std::string normalize(const std::vector<NormalizerStep>& steps, std::string_view text,
                       bool continued) {
   std::string result(text);
-  for (const NormalizerStep& step : steps) result = apply(step, result, continued);
+  const std::size_t most = kMaxGrowth * (text.size() + 1);
+  for (const NormalizerStep& step : steps) {
+    result = apply(step, result, continued, most);
+    if (result.size() > most) {
+      throw InputError("the tokenizer's normalizer makes a text over " +
+                       std::to_string(kMaxGrowth) + " times as long");
+    }
+  }
   return result;
 }
 

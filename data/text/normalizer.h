@@ -29,7 +29,7 @@ struct NormalizerStep {
 };
 
 /// `text` must be valid UTF-8. If it is `continued`, its start is not the start of the whole text.
-/// Throws InputError for a damaged table.
+/// Throws InputError for a damaged table, or a text that grows past all reason.
 std::string normalize(const std::vector<NormalizerStep>& steps, std::string_view text,
                       bool continued);
 

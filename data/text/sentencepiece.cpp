@@ -21,7 +21,9 @@ using google::protobuf::UnknownField;
 
 constexpr int kT5ExtraIds = 100;
 constexpr int kMaxExtraIds = 1 << 16;
-constexpr std::size_t kMaxPieceBytes = 2048;
+constexpr std::size_t kMaxAddedTokens = 1 << 14;
+/// Of the tokens that all merges make. A piece may be made in as many ways as it has bytes.
+constexpr std::size_t kMaxMergedMib = 64;
 
 // The numbers of sentencepiece_model.proto.
 enum ModelField : std::uint8_t { kPieces = 1, kTrainer = 2, kNormalizer = 3, kDenormalizer = 5 };
@@ -137,12 +139,17 @@ BpeOptions merges_of(const std::vector<Piece>& pieces, const std::vector<std::st
   }
   std::ranges::stable_sort(order, std::greater(), [&](std::size_t id) { return pieces[id].score; });
   BpeOptions options{.fuse_unknown = true};
+  std::size_t merged_bytes = 0;
   for (const std::size_t id : order) {
     const std::string_view token = tokens[id];
     for (std::size_t cut = token.size() - 1; cut > 0; --cut) {
       if (normal.contains(token.substr(0, cut)) && normal.contains(token.substr(cut))) {
         options.merges.emplace_back(token.substr(0, cut), token.substr(cut));
+        merged_bytes += token.size();
       }
+    }
+    if (merged_bytes > kMaxMergedMib << 20U) {
+      throw InputError(fmt::format("its merges are over the limit of {} MiB", kMaxMergedMib));
     }
   }
   return options;
@@ -169,8 +176,8 @@ void read_model(const Message& trainer, const std::vector<Piece>& pieces, Tokeni
 }
 
 /// A later entry for an id replaces an earlier one.
-void add_token(AddedToken token, TokenizerRules& rules) {
-  if (token.id >= std::ssize(rules.tokens)) rules.tokens.resize(token.id + 1);
+void add_token(AddedToken token, std::size_t count, TokenizerRules& rules) {
+  make_room_for(token.id, count, rules);
   rules.tokens[token.id] = token.text;
   std::erase_if(rules.added, [&](const AddedToken& other) { return other.id == token.id; });
   rules.added.push_back(std::move(token));
@@ -216,14 +223,19 @@ TokenizerRules read_sentencepiece(std::string_view contents, const Json& config,
   read_normalizer(Message(model.string(kNormalizer)), type == kBpe, rules);
   read_model(trainer, pieces, rules);
 
+  const std::vector<Json>& described = config["added_tokens_decoder"].items;
+  if (std::max(added.items.size(), described.size()) > kMaxAddedTokens) {
+    throw InputError(fmt::format("it has more than {} added tokens", kMaxAddedTokens));
+  }
+  const std::size_t count = pieces.size() + added.items.size() + described.size();
   for (const Json& entry : added.items) {
     if (std::ranges::count(rules.added, entry.key, &AddedToken::text) > 0) continue;
-    add_token({.text = entry.key, .id = entry.id()}, rules);
+    add_token({.text = entry.key, .id = entry.id()}, count, rules);
   }
-  for (const Json& entry : config["added_tokens_decoder"].items) {
+  for (const Json& entry : described) {
     AddedToken token = read_added_token(entry);
     token.id = Json::parse(entry.key).id();
-    add_token(std::move(token), rules);
+    add_token(std::move(token), count, rules);
   }
   if (first >= 0 && config["add_bos_token"].flag(true)) rules.prefix = {first};
   if (last >= 0 && config["add_eos_token"].flag(first < 0)) rules.suffix = {last};

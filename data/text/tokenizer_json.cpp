@@ -19,6 +19,8 @@ using Prefix = WordSplitter::Prefix;
 /// Each step may make a text several times longer.
 constexpr std::size_t kMaxNormalizerSteps = 8;
 constexpr std::size_t kMaxReplacementBytes = 3;
+/// What a post-processor may put around each text.
+constexpr std::size_t kMaxFrameTokens = 64;
 
 const std::string& type_of(const Json& step) { return step["type"].text; }
 
@@ -168,6 +170,9 @@ void read_unigram(const Json& model, TokenizerRules& rules) {
   for (const Json& entry : model["vocab"].items) {
     if (entry.items.size() != 2) throw InputError("its vocab must list tokens with their scores");
     rules.tokens.push_back(entry.items[0].string());
+    if (rules.tokens.back().size() > kMaxPieceBytes) {
+      throw InputError(fmt::format("a token of its vocab is longer than {} bytes", kMaxPieceBytes));
+    }
     const Json& score = entry.items[1];
     if (score.kind != Json::Kind::kNumber) throw InputError("a token of its vocab has no score");
     scores.push_back(score_as_read(score.number, score.text));
@@ -190,9 +195,10 @@ void read_bpe(const Json& model, TokenizerRules& rules) {
     if (!model[affix].text.empty()) unsupported("BPE with", affix);
   }
   std::vector<std::string>& tokens = rules.tokens;
-  for (const Json& entry : model["vocab"].items) {
-    const std::size_t id = entry.id();
-    if (id >= tokens.size()) tokens.resize(id + 1);
+  const std::vector<Json>& vocab = model["vocab"].items;
+  for (const Json& entry : vocab) {
+    const std::int32_t id = entry.id();
+    make_room_for(id, vocab.size(), rules);
     if (!tokens[id].empty()) throw InputError(fmt::format("two tokens have the id {}", id));
     tokens[id] = entry.key;
   }
@@ -248,6 +254,7 @@ void read_post_processor(const Json& step, TokenizerRules& rules) {
   if (type_of(step) != "TemplateProcessing") unsupported("the post-processor", type_of(step));
   if (!rules.prefix.empty() || !rules.suffix.empty()) unsupported("a second TemplateProcessing");
   int texts = 0;
+  std::size_t framing = 0;
   for (const Json& piece : step["single"].items) {
     if (!piece["Sequence"].is_null()) {
       ++texts;
@@ -258,6 +265,10 @@ void read_post_processor(const Json& step, TokenizerRules& rules) {
     const auto is_unknown = [&](const Json& id) { return id.id() >= std::ssize(rules.tokens); };
     if (ids.is_null() || std::ranges::any_of(ids.items, is_unknown)) {
       throw InputError(fmt::format("its post-processor adds the unknown token {:?}", name));
+    }
+    framing += std::max<std::size_t>(ids.items.size(), 1);
+    if (framing > kMaxFrameTokens) {
+      throw InputError(fmt::format("its post-processor adds over {} tokens", kMaxFrameTokens));
     }
     for (const Json& id : ids.items) (texts == 0 ? rules.prefix : rules.suffix).push_back(id.id());
   }

@@ -37,6 +37,15 @@ void unsupported(std::string_view what, std::string_view value) {
                                value.empty() ? "" : fmt::format(" {:?}", value)));
 }
 
+void make_room_for(std::int32_t id, std::size_t count, TokenizerRules& rules) {
+  constexpr std::size_t kMaxUnusedIds = 1 << 16;
+  const auto size = static_cast<std::size_t>(id) + 1;
+  if (size > count + kMaxUnusedIds) {
+    throw InputError(fmt::format("its id {} leaves more than {} ids unused", id, kMaxUnusedIds));
+  }
+  if (size > rules.tokens.size()) rules.tokens.resize(size);
+}
+
 AddedToken read_added_token(const Json& entry) {
   const std::string& text = entry["content"].string();
   if (entry["single_word"].flag()) unsupported("single_word on the added token", text);
