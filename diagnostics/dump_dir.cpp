@@ -9,11 +9,14 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/printable.h"
 #include "core/suggest.h"
 #include "diagnostics/dump_notes.h"
 
 namespace troupe::diagnostics {
 namespace {
+
+[[noreturn]] void invalid(std::string_view fault) { throw DamageError(printable_line(fault)); }
 
 std::string node_of(const std::string& input) { return input.substr(0, input.rfind(':')); }
 
@@ -32,7 +35,7 @@ std::map<std::string, DumpNode> index_nodes(const PartitionGraph& graph,
     if (is_debug_node(node.name) || is_copy_node(node.name)) continue;
     const auto [place, is_new] = nodes.try_emplace(node.name, DumpNode{.op = node.op});
     if (!is_new) {
-      throw DamageError(fmt::format("duplicate node name on device {}: {}", device, node.name));
+      invalid(fmt::format("duplicate node name on device {}: {}", device, node.name));
     }
     for (const std::string& input : node.inputs) {
       if (!input.starts_with('^')) {
@@ -61,8 +64,8 @@ std::optional<PartitionGraph> graph_on(const std::string& device,
 
 [[noreturn]] void on_several_devices(const std::string& name,
                                      const std::set<std::string>& devices) {
-  throw InputError(
-      fmt::format("{} is on several devices; name one of {}", name, fmt::join(devices, ", ")));
+  throw InputError(printable_line(
+      fmt::format("{} is on several devices; name one of {}", name, fmt::join(devices, ", "))));
 }
 
 }  // namespace
@@ -113,8 +116,8 @@ void DumpDir::validate() const {
     if (!has_graph(datum.device)) continue;
     const Nodes& nodes = graphs_.at(datum.device);
     if (!nodes.contains(datum.node)) {
-      throw DamageError(fmt::format("the node {} is not in the partition graph of device {}",
-                                    datum.node, datum.device));
+      invalid(fmt::format("the node {} is not in the partition graph of device {}", datum.node,
+                          datum.device));
     }
     const DumpNode& node = nodes.at(datum.node);
     std::vector<std::string> late;
@@ -130,8 +133,8 @@ void DumpDir::validate() const {
       any_in_time = any_in_time || dumped->second <= datum.time;
     }
     if (late.empty() || (node.op == "Merge" && any_in_time)) continue;
-    throw DamageError(fmt::format("causality violated on device {}: {} was dumped before {}",
-                                  datum.device, datum.node, fmt::join(late, " and ")));
+    invalid(fmt::format("causality violated on device {}: {} was dumped before {}", datum.device,
+                        datum.node, fmt::join(late, " and ")));
   }
 }
 
@@ -159,7 +162,7 @@ std::vector<Datum> DumpDir::watched(const std::string& key, const Device& device
   if (known.empty()) throw InputError("no tensor was dumped" + (device ? " on " + *device : ""));
   if (found.empty()) {
     throw InputError(fmt::format("{:?} was not dumped; did you mean '{}'?", key,
-                                 nearest(key, {known.begin(), known.end()})));
+                                 printable_line(nearest(key, {known.begin(), known.end()}))));
   }
   if (devices.size() > 1) on_several_devices(key, devices);
   return found;
@@ -203,8 +206,8 @@ const DumpNode& DumpDir::node(const std::string& name, const Device& device) con
 
 void DumpDir::check_device(const Device& device) const {
   if (!device || std::ranges::find(devices_, *device) != devices_.end()) return;
-  throw InputError(fmt::format("invalid device name: {:?}; the dump has {}", *device,
-                               fmt::join(devices_, ", ")));
+  throw InputError(printable_line(fmt::format("invalid device name: {:?}; the dump has {}", *device,
+                                              fmt::join(devices_, ", "))));
 }
 
 void DumpDir::check_graphs() const {

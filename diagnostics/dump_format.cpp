@@ -7,6 +7,8 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/foreign_files.h"
+#include "core/printable.h"
 #include "core/proto/event.pb.h"
 
 namespace troupe::diagnostics {
@@ -33,12 +35,14 @@ proto::Event event_at(std::int64_t time) {
 }
 
 [[noreturn]] void damaged(const Path& file, std::string_view problem) {
-  throw DamageError(fmt::format("{} is damaged: {}", file.string(), problem));
+  throw DamageError(fmt::format("{} is damaged: {}", printable_line(file.native()), problem));
 }
 
 proto::Event read_event(FileSystem& fs, const Path& file) {
+  constexpr std::int64_t kMaxEventMib = 2048;  // Where protocol buffers end.
   proto::Event event;
-  if (!event.ParseFromString(read_file(fs, file))) damaged(file, "it is not an Event");
+  if (!event.ParseFromString(read_limited(fs, file, kMaxEventMib)))
+    damaged(file, "it is not an Event");
   return event;
 }
 
@@ -88,7 +92,7 @@ Datum Datum::at(FileSystem& fs, const Path& root, const Path& relative) {
   if (!slot || !parse_count(*slot, datum.slot) ||
       !parse_count(time->substr(0, time->find('-')), datum.time)) {
     throw InputError(fmt::format("{} does not conform to the naming pattern NODE_SLOT_OP_TIME",
-                                 datum.file.string()));
+                                 printable_line(datum.file.native())));
   }
   datum.debug_op = *debug_op;
   datum.node = relative.lexically_relative(*relative.begin()).replace_filename(leaf);

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json.h"
 
 namespace troupe::diagnostics {
 
@@ -37,6 +37,17 @@ void from_json(const Json& json, DumpNotes& notes) {
 }
 
 namespace {
+
+constexpr std::int64_t kMaxNotesMib = 64;
+
+/// nlohmann would cast any fraction to an integer field, however large it is.
+void check_whole_numbers(const Json& json) {
+  if (json.is_number_float()) throw DamageError("a count is not a whole number");
+  if (!json.is_structured()) return;
+  for (const auto& [key, value] : json.items()) {
+    if (key != "min" && key != "max") check_whole_numbers(value);
+  }
+}
 
 template <class Number>
 std::string short_list(const std::vector<Number>& numbers) {
@@ -91,14 +102,14 @@ std::string describe(std::string_view dtype, const Shape& shape, const NumberRan
 
 std::string describe(const std::vector<LeftOut>& left_out) {
   if (left_out.empty() || left_out.front().first.empty()) return "";
-  LeftOut all;
+  double count = 0;
+  double bytes = 0;
   for (const LeftOut& device : left_out) {
-    all.count += device.count;
-    all.bytes += device.bytes;
+    count += static_cast<double>(device.count);
+    bytes += static_cast<double>(device.bytes);
   }
-  return fmt::format("debug.max_dump_mb left no room for {} more ({:.1f} MiB), such as {}",
-                     all.count, static_cast<double>(all.bytes) / (1 << 20),
-                     left_out.front().first.front());
+  return fmt::format("debug.max_dump_mb left no room for {:.0f} more ({:.1f} MiB), such as {}",
+                     count, bytes / (1 << 20), left_out.front().first.front());
 }
 
 template <class T>
@@ -109,8 +120,12 @@ std::string to_json_text(const T& value) {
 template <class T>
 T parse_json_text(std::string_view text) {
   try {
-    return Json::parse(text).get<T>();
+    const Json json = parse_json_object(text, "its text");
+    check_whole_numbers(json);
+    return json.get<T>();
   } catch (const Json::exception& error) {
+    throw DamageError(error.what());
+  } catch (const InputError& error) {
     throw DamageError(error.what());
   }
 }
@@ -126,7 +141,7 @@ std::optional<DumpNotes> read_notes(FileSystem& fs, const Path& root) {
   const Path file = root / kNotesFileName;
   if (!exists(fs, file)) return std::nullopt;
   try {
-    return parse_json_text<DumpNotes>(read_file(fs, file));
+    return parse_json_text<DumpNotes>(read_limited(fs, file, kMaxNotesMib));
   } catch (const DamageError& error) {
     throw DamageError(fmt::format("{} is damaged: {}", file.string(), error.what()));
   }
@@ -140,11 +155,14 @@ std::string encode_core_metadata(std::int64_t step, std::int64_t time) {
 }
 
 std::int64_t read_core_metadata(FileSystem& fs, const Path& file) {
-  Json metadata = Json::parse(read_message(fs, file), nullptr, /*allow_exceptions=*/false);
-  if (!metadata.is_object() || !metadata["global_step"].is_number_integer()) {
-    throw DamageError(file.string() + " is damaged: it names no global_step");
+  const std::string text = read_message(fs, file);
+  try {
+    const Json step = parse_json_object(text, "its text").value("global_step", Json());
+    if (!step.is_number_integer()) throw InputError("it names no global_step");
+    return step.get<std::int64_t>();
+  } catch (const InputError& error) {
+    throw DamageError(fmt::format("{} is damaged: {}", file.string(), error.what()));
   }
-  return metadata["global_step"].get<std::int64_t>();
 }
 
 }  // namespace troupe::diagnostics

@@ -1,12 +1,13 @@
 #include "diagnostics/dump_writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>
 #include <utility>
 
 #include "core/error.h"
+#include "core/foreign_files.h"
 #include "core/records.h"
 
 namespace troupe::diagnostics {
@@ -48,6 +49,9 @@ void note_left_out(const std::string& name, std::int64_t bytes, LeftOut& left_ou
 struct Part {
   explicit Part(std::string_view bytes) {
     for (Path name = next_record(bytes); !name.empty(); name = next_record(bytes)) {
+      if (!stays_inside(name)) {
+        throw DamageError(fmt::format("{:?} is no name for a file of a dump", name.native()));
+      }
       const bool is_graph = name.filename().string().starts_with(kGraphPrefix);
       (is_graph ? graphs : tensors).emplace_back(name, next_record(bytes));
     }

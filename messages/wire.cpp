@@ -6,7 +6,6 @@
 #include <cereal/types/optional.hpp>
 #include <cereal/types/string.hpp>
 #include <cereal/types/variant.hpp>
-#include <cereal/types/vector.hpp>
 #include <sstream>
 
 #include "core/error.h"
@@ -22,6 +21,11 @@ struct FrameReader : cereal::PortableBinaryInputArchive {
   std::size_t frame_bytes;
 };
 
+template <class Enum>
+void check_known(Enum value, Enum last) {
+  if (value > last) throw cereal::Exception("a kind of value is unknown");
+}
+
 }  // namespace
 }  // namespace troupe::messages
 
@@ -32,6 +36,29 @@ inline void epilogue(PortableBinaryInputArchive& archive, const SizeTag<size_typ
   if (length.size > static_cast<troupe::messages::FrameReader&>(archive).frame_bytes) {
     throw Exception("a length of " + std::to_string(length.size) + " is longer than the frame");
   }
+}
+
+/// Cereal's own would copy any byte into a bool.
+inline void load(PortableBinaryInputArchive& archive, bool& flag) {
+  std::uint8_t byte = 0;
+  archive(byte);
+  if (byte > 1) throw Exception("a flag is neither 0 nor 1");
+  flag = byte == 1;
+}
+
+template <class Item>
+void save(PortableBinaryOutputArchive& archive, const std::vector<Item>& items) {
+  archive(make_size_tag(static_cast<size_type>(items.size())));
+  for (const Item& item : items) archive(item);
+}
+
+/// Grows as the items arrive. Cereal's own would first allocate as many as the length claims.
+template <class Item>
+void load(PortableBinaryInputArchive& archive, std::vector<Item>& items) {
+  size_type count = 0;
+  archive(make_size_tag(count));
+  items.clear();
+  while (items.size() < count) archive(items.emplace_back());
 }
 
 }  // namespace cereal
@@ -67,6 +94,7 @@ void serialize(Archive& archive, Heartbeat& beat) {
   archive(beat.rank, beat.phase, beat.step, beat.save_progress, beat.step_ms, beat.peak_bytes,
           beat.device_bytes, beat.work_ms, beat.is_waiting, beat.stalled_s, beat.idle_s,
           beat.longest_step_s);
+  check_known(beat.phase, Phase::kStarting);
 }
 
 template <class Archive>
@@ -77,6 +105,7 @@ void serialize(Archive& archive, ShardFailure& failure) {
 template <class Archive>
 void serialize(Archive& archive, Pulse& pulse) {
   archive(pulse.phase, pulse.step);
+  check_known(pulse.phase, Phase::kStarting);
 }
 
 template <class Archive>
@@ -100,6 +129,7 @@ void serialize(Archive& archive, Dismissal& dismissal) {
 template <class Archive>
 void serialize(Archive& archive, Order& order) {
   archive(order.number, order.kind, order.text);
+  check_known(order.kind, Order::Kind::kStop);
 }
 
 template <class Archive>
@@ -127,6 +157,7 @@ template <class Archive>
 void serialize(Archive& archive, Answer& answer) {
   archive(answer.outcome, answer.problem, answer.step, answer.score, answer.removed,
           answer.removed_data_state);
+  check_known(answer.outcome, Answer::Outcome::kTooLate);
 }
 
 std::string_view describe(Phase phase) {
