@@ -22,6 +22,12 @@ TUNING = {
     "MALLOC_TRIM_THRESHOLD_": "17179869184",
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
+# Makes troupe and each of PyTorch's libraries act as on a processor with no more than AVX2.
+AVX2_ONLY = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 VARIANTS = ("bf16-compiled", "bf16-eager", "fp32-compiled", "fp32-eager")
 
 
@@ -103,14 +109,22 @@ def troupe_command(program: Path, shape: Shape, threads: int, folder: Path) -> l
     return [str(program), "train", *(f"{k}={v}" for k, v in values.items())]
 
 
-def run_troupe(program: Path, shape: Shape, threads: int, settings: list[str]) -> Measurement:
+def run_troupe(
+    program: Path,
+    shape: Shape,
+    threads: int,
+    settings: list[str],
+    limits: dict[str, str] | None = None,
+) -> Measurement:
     with tempfile.TemporaryDirectory(prefix="troupe-benchmark-") as name:
         folder = Path(name)
         command = [*troupe_command(program, shape, threads, folder), *settings]
-        return measure(command, {}, folder / "run/metrics.jsonl", shape)
+        return measure(command, limits or {}, folder / "run/metrics.jsonl", shape)
 
 
-def run_pytorch(name: str, shape: Shape, threads: int, variant: str, tuned: bool) -> Measurement:
+def run_pytorch(
+    name: str, shape: Shape, threads: int, variant: str, tuned: bool, limits: dict[str, str]
+) -> Measurement:
     precision, mode = variant.split("-")
     with tempfile.TemporaryDirectory(prefix="troupe-benchmark-") as folder:
         metrics = Path(folder) / "metrics.jsonl"
@@ -120,4 +134,4 @@ def run_pytorch(name: str, shape: Shape, threads: int, variant: str, tuned: bool
             f"--timed-steps={shape.timed_steps}",
             *(["--compile"] if mode == "compiled" else []),
         ]
-        return measure(command, TUNING if tuned else {}, metrics, shape)
+        return measure(command, (TUNING if tuned else {}) | limits, metrics, shape)

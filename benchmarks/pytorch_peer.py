@@ -76,6 +76,7 @@ def main(build: Build = build_model) -> None:
     shape = replace(
         ALL_SHAPES[options.shape], **{k: v for k, v in changes.items() if v is not None}
     )
+    shape = replace(shape, context=max(shape.context, shape.length))
     if options.threads:
         torch.set_num_threads(options.threads)
     torch.manual_seed(0)

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from benchmarks.contenders import ROOT, VARIANTS, Measurement, Steps, measure_steps
 from benchmarks.seq2seq_cases import CASES
-from benchmarks.training_speed import Runs, contending, describe_machine, print_table, table_row
+from benchmarks.rounds import Runs, contending, print_table, table_row
+from benchmarks.training_speed import describe_machine
 
 
 def run(name: str, variant: str, program: Path, data: Path) -> Measurement:

@@ -1,12 +1,12 @@
-"""Times troupe and PyTorch in turn on the CPU, and prints a table of speeds and ratios.
+"""Times troupe and PyTorch in turn on the CPU, and prints the tables of docs/performance.md.
 
 Run it from the root, with a Python that has torch: python -m benchmarks.training_speed
 
-A round runs troupe and then each PyTorch variant, stock and tuned. A run's speed is that of its
-median step after a warm-up. PyTorch's figure is that of its fastest variant; a variant that is far
-behind sits out the later rounds. A ratio is the median over the rounds, with the lowest and the
-highest. Memory is the peak resident set. It and the time from launch to the end of the first step
-are the least of any run of any variant, so that PyTorch is not charged for compiling.
+A round runs troupe, between two timings of its ceiling, and then each PyTorch variant, stock and
+tuned. A run's speed is that of its median step after a warm-up. PyTorch's figure is that of its
+fastest variant; a variant that is far behind sits out the later rounds. A ratio is the median over
+the rounds, with the lowest and the highest. Memory is the peak resident set. It and the time from
+launch to the end of the first step are the least of any run of any variant.
 """
 
 import argparse
@@ -15,25 +15,41 @@ import os
 import statistics
 import sys
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.contenders import ROOT, VARIANTS, Measurement, run_pytorch, run_troupe
-from benchmarks.shapes import SHAPES
+from benchmarks.ceiling import ceiling_tokens_per_s
+from benchmarks.contenders import AVX2_ONLY, ROOT, VARIANTS, Measurement, run_pytorch, run_troupe
+from benchmarks.rounds import Runs, contending, ratios, speed, spread
+from benchmarks.shapes import ALL_SHAPES, SHAPES
 
 PEERS = ("stock", "tuned")
-# A variant stays in the race while it has reached this share of the leader's speed.
-CONTENDING = 0.8
 
-Runs = dict[str, list[Measurement]]
-"""By variant, a measurement for each round that it took part in."""
+
+@dataclass(frozen=True)
+class Processor:
+    """A kind of processor to act as, with what troupe and PyTorch would each use on it."""
+
+    precisions: tuple[str, ...]
+    variants: tuple[str, ...]
+    limits: dict[str, str]
+
+
+FP32_VARIANTS = tuple(variant for variant in VARIANTS if variant.startswith("fp32"))
+PROCESSORS = {
+    "bf16": Processor(("bf16", "int8"), VARIANTS, {}),
+    "fp32": Processor(("fp32",), FP32_VARIANTS, {}),
+    "avx2": Processor(("fp32",), FP32_VARIANTS, AVX2_ONLY),
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--shapes", nargs="+", choices=ALL_SHAPES, default=list(SHAPES))
+    parser.add_argument("--processors", nargs="+", choices=PROCESSORS, default=list(PROCESSORS))
+    parser.add_argument("--no-int8", action="store_true", help="for a CPU without AVX-512 VNNI")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
     parser.add_argument("--rounds", type=int, default=3)
@@ -44,67 +60,94 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if not options.troupe.is_file():
-        parser.error(f"there is no {options.troupe}; build it first")
+    options.ceiling = options.troupe.parent / "benchmarks/matmul_ceiling"
+    for program in (options.troupe, options.ceiling):
+        if not program.is_file():
+            parser.error(f"there is no {program}; build it first")
+    for name in options.processors:
+        if not set(PROCESSORS[name].variants) & set(options.variants):
+            parser.error(f"none of --variants suits the processor {name}")
     return options
 
 
-def speed(runs: list[Measurement]) -> float:
-    return statistics.median(run.tokens_per_s for run in runs)
+class Race:
+    """One shape on one kind of processor."""
 
+    def __init__(self, name: str, processor: str, options: argparse.Namespace) -> None:
+        self.name, self.options = name, options
+        self.label = " (AVX2)" if processor == "avx2" else ""
+        self.processor = PROCESSORS[processor]
+        shape = ALL_SHAPES[name]
+        self.shape = replace(shape, timed_steps=options.timed_steps or shape.timed_steps)
+        self.troupe: Runs = defaultdict(list)
+        self.peers: dict[str, Runs] = {peer: defaultdict(list) for peer in options.peers}
+        self.percents_of_ceiling: dict[str, list[float]] = defaultdict(list)
 
-def contending(runs: Runs) -> list[str]:
-    """Those that have run in every round and are near the lead, the fastest first."""
-    rounds = max(map(len, runs.values()))
-    present = [variant for variant in runs if len(runs[variant]) == rounds]
-    present.sort(key=lambda variant: -speed(runs[variant]))
-    bar = CONTENDING * speed(runs[present[0]])
-    return [v for v in present if max(run.tokens_per_s for run in runs[v]) >= bar]
-
-
-def race(name: str, options: argparse.Namespace) -> dict[str, Runs]:
-    shape = replace(SHAPES[name], timed_steps=options.timed_steps or SHAPES[name].timed_steps)
-    results: dict[str, Runs] = defaultdict(lambda: defaultdict(list))
-
-    def record(who: str, variant: str, run: Measurement) -> None:
-        results[who][variant].append(run)
+    def record(self, who: str, runs: Runs, variant: str, run: Measurement) -> None:
+        runs[variant].append(run)
         print(
-            f"{name:10} {who:6} {variant:13} {run.tokens_per_s:8,.0f} tokens/s"
+            f"{self.name:10} {who:6} {variant + self.label:20} {run.tokens_per_s:8,.0f} tokens/s"
             f" {run.peak_mib:6,.0f} MiB, first step after {run.first_step_s:.2f} s",
             file=sys.stderr,
         )
 
-    for index in range(options.rounds):
-        program = options.troupe.resolve()
-        record("troupe", "", run_troupe(program, shape, options.threads, options.set))
-        for peer in options.peers:
-            for variant in contending(results[peer]) if index else options.variants:
-                run = run_pytorch(name, shape, options.threads, variant, tuned=peer == "tuned")
-                record(peer, variant, run)
-    return results
+    def run_troupe(self, precision: str) -> None:
+        options, limits = self.options, self.processor.limits
+        settings = [f"train.precision={precision}", *options.set]
+        run = run_troupe(options.troupe.resolve(), self.shape, options.threads, settings, limits)
+        self.record("troupe", self.troupe, precision, run)
+
+    def ceiling(self, precision: str) -> float:
+        options, limits = self.options, self.processor.limits
+        return ceiling_tokens_per_s(options.ceiling, self.shape, precision, options.threads, limits)
+
+    def run_round(self) -> None:
+        for precision in self.processor.precisions:
+            if precision == "bf16":
+                before = self.ceiling(precision)
+                self.run_troupe(precision)
+                ceiling = statistics.mean([before, self.ceiling(precision)])
+                reached = self.troupe[precision][-1].tokens_per_s
+                self.percents_of_ceiling[precision].append(100 * reached / ceiling)
+            elif precision != "int8" or not self.options.no_int8:
+                self.run_troupe(precision)
+        asked = [v for v in self.processor.variants if v in self.options.variants]
+        for peer, runs in self.peers.items():
+            for variant in contending(runs) if runs else asked:
+                tuned, limits = peer == "tuned", self.processor.limits
+                run = run_pytorch(
+                    self.name, self.shape, self.options.threads, variant, tuned, limits
+                )
+                self.record(peer, runs, variant, run)
+
+    def speed_rows(self) -> list[list[str]]:
+        rows = []
+        for precision, troupe in self.troupe.items():
+            percents = self.percents_of_ceiling[precision]
+            row = [self.name, precision + self.label, f"{speed(troupe):,.0f}"]
+            row.append(spread(percents, "{:.0f}", "%") if percents else "")
+            for runs in self.peers.values():
+                best = contending(runs)[0]
+                row += [f"{speed(runs[best]):,.0f}, {best}", spread(ratios(troupe, runs[best]))]
+            rows.append(row)
+        return rows
+
+    def footprint_row(self) -> list[str]:
+        precision, troupe = next(iter(self.troupe.items()))
+        pytorch = [run for runs in self.peers.values() for own in runs.values() for run in own]
+        sides = [troupe, pytorch] if pytorch else [troupe]
+        return [
+            self.name,
+            precision + self.label,
+            " and ".join(f"{min(run.peak_mib for run in side):,.0f}" for side in sides),
+            " and ".join(f"{min(run.first_step_s for run in side):.2f}" for side in sides),
+        ]
 
 
-def table_row(name: str, who: str, runs: Runs, troupe: list[Measurement]) -> str:
-    best = contending(runs)[0]
-    ratios = [a.tokens_per_s / b.tokens_per_s for a, b in zip(troupe, runs[best], strict=True)]
-    spread = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-    every_run = [run for variant in runs.values() for run in variant]
-    cells = [
-        name,
-        who if who == "troupe" else f"{who} PyTorch, {best}",
-        f"{speed(runs[best]):,.0f}",
-        "" if who == "troupe" else spread,
-        f"{min(run.peak_mib for run in every_run):,.0f}",
-        f"{min(run.first_step_s for run in every_run):.2f}",
-    ]
-    return f"| {' | '.join(cells)} |"
-
-
-def print_table(subject: str, unit: str, rows: list[str]) -> None:
-    """The rows come from `table_row`."""
-    print(f"| {subject} | Trainer | {unit}/s | troupe's ratio | Peak MiB | First step, s |")
-    print("|---|---|---|---|---|---|")
-    print("\n".join(rows))
+def print_markdown(heads: list[str], rows: list[list[str]]) -> None:
+    print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    for row in rows:
+        print(f"| {' | '.join(row)} |")
 
 
 def describe_machine() -> str:
@@ -119,12 +162,17 @@ def main() -> None:
         peer = f"; PyTorch {importlib.metadata.version('torch')}" if options.peers else ""
     except importlib.metadata.PackageNotFoundError:
         sys.exit(f"{sys.executable} has no torch; install it, or give --peers alone for none")
-    rows = []
-    for name in options.shapes:
-        results = race(name, options)
-        rows += [table_row(name, who, runs, results["troupe"][""]) for who, runs in results.items()]
-    print(f"\n{describe_machine()}{peer}; rounds: {options.rounds}\n")
-    print_table("Shape", "Tokens", rows)
+    races = [Race(name, kind, options) for kind in options.processors for name in options.shapes]
+    for race in races:
+        for _ in range(options.rounds):
+            race.run_round()
+
+    print(f"\n{describe_machine()}{peer}; rounds: {options.rounds}")
+    heads = ["Shape", "Precision", "Tokens/s", "Of the ceiling"]
+    heads += [head for name in options.peers for head in (f"{name.title()} PyTorch", "Ratio")]
+    print_markdown(heads, [row for race in races for row in race.speed_rows()])
+    heads = ["Shape", "Precision", "Peak MiB, troupe and PyTorch", "First step, s"]
+    print_markdown(heads, [race.footprint_row() for race in races])
 
 
 if __name__ == "__main__":

@@ -90,7 +90,8 @@ fs::path module_path() {
   fs::path path = fs::canonical("/proc/self/exe").replace_filename("libtroupe_cuda.so");
   if (!fs::exists(path)) {
     throw InputError(fmt::format(
-        "this troupe was built without CUDA: there is no {}. Build it where nvcc is installed",
+        "this troupe was built without CUDA: there is no {}. Install troupe-cuda or the CUDA "
+        "tarball, or build it where nvcc is installed",
         path.string()));
   }
   return path;

@@ -33,6 +33,13 @@ class ByproductTaker {
     end(matrix, wanted, partials);
   }
 
+  /// The same for a `write(rows)` that keeps no sums, which any thread may then do.
+  template <class Write>
+  void run_rows(const Matrix& matrix, const Byproducts& wanted, const Write& write) {
+    if (!wanted) return team_.split_rows(matrix, write);
+    run(matrix, wanted, [&](int /*part*/, Range rows) { write(rows); });
+  }
+
   /// As Backend::quantize_columns.
   void quantize_columns(const Matrix& in, const float* peaks, const Quantized& out);
 

@@ -141,8 +141,8 @@ class CpuBackend final : public Backend {
   }
 
   void add_norm(const AddNormArgs& args) override {
-    byproducts_.run(args.out, args.byproducts,
-                    [&](int /*part*/, Range rows) { norms_[args.out].add_norm(args, rows); });
+    byproducts_.run_rows(args.out, args.byproducts,
+                         [&](Range rows) { norms_[args.out].add_norm(args, rows); });
   }
 
   void add_norm_backward(const AddNormBackwardArgs& args) override {
@@ -172,13 +172,12 @@ class CpuBackend final : public Backend {
   }
 
   void activation(const ActivationArgs& args) override {
-    byproducts_.run(args.out, args.byproducts, [&](int /*part*/, Range rows) {
-      activations_[args.in].activation(args, rows);
-    });
+    byproducts_.run_rows(args.out, args.byproducts,
+                         [&](Range rows) { activations_[args.in].activation(args, rows); });
   }
 
   void activation_backward(const ActivationBackwardArgs& args) override {
-    byproducts_.run(args.d_in, args.byproducts, [&](int /*part*/, Range rows) {
+    byproducts_.run_rows(args.d_in, args.byproducts, [&](Range rows) {
       activations_[args.in].activation_backward(args, rows);
     });
   }

@@ -33,6 +33,10 @@ struct Cut {
 
 /// A task is one part of the rows and one of the columns, and goes through all parts of the words.
 struct Blocking {
+  [[nodiscard]] ProductBlock block(std::int64_t task, std::int64_t word_part) const {
+    return {rows.part(task % rows.count), cols.part(task / rows.count), words.part(word_part)};
+  }
+
   Cut rows;
   Cut cols;
   Cut words;
@@ -43,7 +47,7 @@ Blocking blocking_of(const Product& product, std::int64_t panel_cols, std::int64
   if (product.args.transpose_a) {
     // A task packs a few rows of the left operand, and the packed right one passes by.
     const Cut words(product.depth, kSlabWords, 512);
-    const Cut rows(out.rows, kProductRows, 96, threads);
+    const Cut rows(out.rows, kProductRows, 48, threads);
     return {rows,
             {out.cols, panel_cols, words.count > 1 ? 768 : out.cols + panel_cols,
              ceil_div(2 * threads, rows.count)},
@@ -63,6 +67,19 @@ Blocking blocking_of(const Product& product, std::int64_t panel_cols, std::int64
   return {{out.rows, kProductRows, 48, sharing},
           {out.cols, panel_cols, most_cols, least},
           {product.depth, kSlabWords, product.depth + kSlabWords}};
+}
+
+/// The part of an operand that is packed after this block, if the thread goes on in order.
+Matrix upcoming(const Product& product, const Blocking& cuts, std::int64_t per_word,
+                std::int64_t task, std::int64_t word_part) {
+  const bool ends_task = word_part + 1 == cuts.words.count;
+  if (ends_task && task + 1 == cuts.rows.count * cuts.cols.count) return {};
+  const ProductBlock next = ends_task ? cuts.block(task + 1, 0) : cuts.block(task, word_part + 1);
+  const Range depth{next.words.begin * per_word, next.words.end * per_word};
+  const MatmulArgs& args = product.args;
+  if (args.transpose_a) return part_of(args.a, depth, next.rows);
+  if (!args.b || (cuts.words.count == 1 && next.rows.begin > 0)) return {};
+  return args.transpose_b ? part_of(args.b, next.cols, depth) : part_of(args.b, depth, next.cols);
 }
 
 }  // namespace
@@ -129,19 +146,22 @@ void Multiplier::multiply_in_blocks(const ProductKernels& kernels, const Product
   const std::int64_t words = cuts.words.longest();
   // A thread's scratch starts with the number of the right block that it holds.
   constexpr std::int64_t kHeader = 16;
-  const Matrix scratch = team_.scratch(
-      (kHeader + (cols + rows) * words + (cuts.words.count > 1 ? rows * cols : 0)) * sizeof(float));
+  const Matrix scratch =
+      team_.scratch((kHeader + (cols + rows) * words +
+                     (cuts.words.count > 1 ? rows * cols : kProductRows * kernels.panel_cols)) *
+                    sizeof(float));
   const auto held_by = [&](int thread) { return scratch.slice_rows(thread, 1).as<std::int64_t>(); };
   for (int thread = 0; thread < team_.size(); ++thread) *held_by(thread) = -1;
 
   const std::int64_t cost = product.args.out.size() * product.depth / 16;
-  team_.share_tasks(cuts.rows.count * cuts.cols.count, cost, [&](int thread, std::int64_t task) {
+  const std::int64_t tasks = cuts.rows.count * cuts.cols.count;
+  team_.share_tasks(tasks, cost, [&](int thread, std::int64_t task) {
     float* own = scratch.slice_rows(thread, 1).as<float>() + kHeader;
     const ProductSpace space{own + cols * words, own + (cols + rows) * words};
     const std::int64_t col_part = task / cuts.rows.count;
     for (std::int64_t i = 0; i < cuts.words.count; ++i) {
-      const ProductBlock block{cuts.rows.part(task % cuts.rows.count), cuts.cols.part(col_part),
-                               cuts.words.part(i)};
+      ProductBlock block = cuts.block(task, i);
+      block.upcoming = upcoming(product, cuts, kernels.per_word, task, i);
       Panels right{own, words, kernels.panel_cols};
       if (const Panels& whole = product.packed; whole.words != nullptr) {
         right = {whole.at(block.cols.begin, block.words.begin), whole.depth, whole.cols};

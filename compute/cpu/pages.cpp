@@ -10,7 +10,6 @@
 namespace troupe::compute::cpu {
 
 DeviceMemory map_pages(std::size_t bytes) {
-  constexpr std::size_t kHugePage = std::size_t{2} << 20U;
   // The slack is never touched, so it costs only addresses.
   const std::size_t mapped = bytes + kHugePage;
   void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

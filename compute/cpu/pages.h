@@ -6,6 +6,8 @@
 
 namespace troupe::compute::cpu {
 
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+
 /// Memory straight from the kernel, on huge pages if it is large enough to fill one.
 DeviceMemory map_pages(std::size_t bytes);
 
@@ -18,8 +20,11 @@ class Scratch {
     if (bytes > size_) {
       memory_.reset();
       size_ = 0;
-      memory_ = map_pages(bytes);
-      size_ = bytes;
+      // On small pages, a block that should fit the cache has parts that push each other out.
+      const std::size_t size =
+          bytes < kHugePage / 8 ? bytes : (bytes + kHugePage - 1) / kHugePage * kHugePage;
+      memory_ = map_pages(size);
+      size_ = size;
     }
     return reinterpret_cast<T*>(memory_.get());
   }

@@ -4,6 +4,7 @@
 // natively, two bf16 or four int8 values from along the summed axis.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,6 +12,12 @@
 #include "core/shape.h"
 
 namespace troupe::compute::cpu {
+
+/// Cut short where the matrix ends, perhaps to fewer rows than none.
+inline Matrix part_of(const Matrix& matrix, Range rows, Range cols) {
+  return matrix.slice_rows(rows.begin, std::min(rows.end, matrix.rows) - rows.begin)
+      .slice_cols(cols.begin, std::min(cols.end, matrix.cols) - cols.begin);
+}
 
 /// A packed operand is padded with zeros to a multiple of this many words along the summed axis.
 inline constexpr std::int64_t kSlabWords = 16;
@@ -69,13 +76,15 @@ struct ProductBlock {
   Range rows;
   Range cols;
   Range words;
+  /// Optional: what the thread will pack next, which is loaded into its cache meanwhile.
+  Matrix upcoming;
 };
 
 /// A thread's own memory for one block.
 struct ProductSpace {
   /// For a left operand that cannot be read where it is.
   float* left = nullptr;
-  /// The sums so far, between blocks that differ only in `words`.
+  /// The sums so far, between blocks that differ only in `words`; else those of one tile.
   float* sums = nullptr;
 };
 

@@ -15,11 +15,6 @@ constexpr int64_t kPanelVectors = kLanes >= 16 ? 4 : 2;
 constexpr int64_t kPanelCols = kPanelVectors * kLanes;
 constexpr int64_t kLine = 64;
 
-Matrix part_of(const Matrix& matrix, Range rows, Range cols) {
-  return matrix.slice_rows(rows.begin, std::min(rows.end, matrix.rows) - rows.begin)
-      .slice_cols(cols.begin, std::min(cols.end, matrix.cols) - cols.begin);
-}
-
 template <class T>
 Range elements_of(Range words) {
   return {words.begin * Words<T>::kPerWord, words.end * Words<T>::kPerWord};
@@ -28,16 +23,20 @@ Range elements_of(Range words) {
 template <class T>
 void pack_right(const MatmulArgs& args, Range cols, Range words, const Panels& to) {
   const Range depth = elements_of<T>(words);
-  if (!args.transpose_b) {
-    return pack_down<T>(part_of(args.b, depth, cols), round_up(words.size(), kSlabWords),
-                        round_up(cols.size(), kLanes), [&](int64_t word, int64_t column) {
-                          return to.words + column / kPanelCols * kPanelCols * to.depth +
-                                 word * kPanelCols + column % kPanelCols;
-                        });
-  }
-  for (int64_t first = cols.begin; first < cols.end; first += kPanelCols) {
+  for (int64_t first = cols.begin; args.transpose_b && first < cols.end; first += kPanelCols) {
     pack_transposed<T>(part_of(args.b, {first, first + kPanelCols}, depth),
                        {to.at(first - cols.begin, 0), kPanelCols});
+  }
+  // A few rows at a time, so that both they and the panels are gone through in long runs.
+  constexpr int64_t kRun = 8;
+  for (int64_t k = 0; !args.transpose_b && k < round_up(words.size(), kSlabWords); k += kRun) {
+    const Range rows = elements_of<T>({words.begin + k, words.begin + k + kRun});
+    for (int64_t i = 0; i < cols.size(); i += kPanelCols) {
+      const int64_t first = cols.begin + i;
+      pack_down<T>(part_of(args.b, rows, {first, first + kPanelCols}), kRun,
+                   std::min(kPanelCols, round_up(cols.size() - i, kLanes)),
+                   {to.words + i * to.depth + k * kPanelCols, kPanelCols}, rows.size());
+    }
   }
 }
 
@@ -45,89 +44,148 @@ void pack_right(const MatmulArgs& args, Range cols, Range words, const Panels& t
 struct Ahead {
   static constexpr int64_t kLines = 8;
 
-  const std::byte* first;
-  int64_t line_step;
-  int64_t slab_step;
+  const std::byte* first = nullptr;
+  int64_t line_step = 0;
+  int64_t slab_step = 0;
+
+  void prefetch(int64_t slab) const {
+    if (first == nullptr) return;
+    const std::byte* line = first + slab * slab_step;
+    for (int64_t i = 0; i < kLines; ++i, line += line_step) __builtin_prefetch(line, 0, 2);
+  }
 };
 
+/// Hands out a matrix to be prefetched, a line of some of its rows at a time.
+class Upcoming {
+ public:
+  explicit Upcoming(const Matrix& matrix)
+      : first_(matrix.as<std::byte>()),
+        rows_(matrix.rows),
+        stride_(matrix.stride * static_cast<int64_t>(size_of(matrix.dtype))),
+        width_(matrix.cols * static_cast<int64_t>(size_of(matrix.dtype))) {}
+
+  Ahead take(int64_t slabs) {
+    if (row_ >= rows_) return {};
+    const Ahead part{first_ + row_ * stride_ + std::min(offset_, width_ - 1), stride_,
+                     Ahead::kLines * stride_};
+    if (offset_ < width_) {
+      offset_ += kLine;
+    } else {
+      offset_ = 0;
+      row_ += slabs * Ahead::kLines;
+    }
+    return part;
+  }
+
+ private:
+  const std::byte* first_;
+  int64_t rows_;
+  int64_t stride_;
+  int64_t width_;
+  int64_t row_ = 0;
+  int64_t offset_ = 0;
+};
+
+/// Turns sums into the result: scaled if they are of int8, and added to a bias or to what is there.
+template <class T, class Out>
+class Finisher {
+ public:
+  explicit Finisher(const Product& product)
+      : out_(product.args.out),
+        bias_(product.args.bias.as<Out>()),
+        accumulate_(product.args.accumulate),
+        row_scales_(product.row_scales),
+        column_scales_(product.column_scales),
+        excess_(reinterpret_cast<const float*>(product.excess)) {}
+
+  /// For one vector of columns, in which `sum(r)` is that of row `first + r`.
+  template <class Lanes, class Sum>
+  void finish(int64_t first, int64_t count, int64_t column, Lanes lanes, const Sum& sum) const {
+    const Floats shift = bias_ != nullptr ? load(bias_ + column, lanes) : Floats(0.0F);
+    Out* to = row_of<Out>(out_, first) + column;
+#pragma GCC unroll 6
+    for (int64_t r = 0; r < count; ++r, to += out_.stride) {
+      Floats value = sum(r);
+      if constexpr (std::is_same_v<T, std::int8_t>) {
+        value = signed_values(bits_of(value) - bits_of(load(excess_ + column))) *
+                load(column_scales_ + column) * Floats(row_scales_[first + r]);
+      }
+      const bool adds = std::is_same_v<Out, float> && accumulate_;
+      store(value + (adds ? load(to, lanes) : shift), to, lanes);
+    }
+  }
+
+  HWY_NOINLINE TROUPE_KERNEL void finish(Range rows, Range cols, Rows sums) const {
+    for_vectors(cols.begin, cols.end, [&](int64_t i, auto n) {
+      finish(rows.begin, rows.size(), i, n,
+             [&](int64_t r) { return load(sums.row(r) + (i - cols.begin), n); });
+    });
+  }
+
+  void prefetch_tile(int64_t row, int64_t column) const {
+    const Out* first = row_of<Out>(out_, row) + column;
+    for (int64_t r = 0; r < kProductRows; ++r, first += out_.stride) {
+      for (int64_t i = 0; i < kPanelCols; i += kLine / sizeof(Out)) prefetch_to_write(first + i);
+    }
+  }
+
+ private:
+  Matrix out_;
+  const Out* bias_;
+  bool accumulate_;
+  const float* row_scales_;
+  const float* column_scales_;
+  const float* excess_;
+};
+
+template <class T>
+void finish(const Product& product, Range rows, const Matrix& sums) {
+  with_element_type(product.args.out.dtype, [&]<class Out>(Out) {
+    for (int64_t r = rows.begin; r < rows.end; r += kProductRows) {
+      Finisher<T, Out>(product).finish({r, std::min(r + kProductRows, rows.end)}, {0, sums.cols},
+                                       {row_of<float>(sums, r - rows.begin), sums.stride});
+    }
+  });
+}
+
+/// The operands of one tile.
 struct TileJob {
   /// Where each row of the left operand starts. Rows past its end repeat the last one.
   std::array<const float*, kProductRows> left;
   int64_t word_step;
   const float* right;
   int64_t depth;
-  Rows sums;
-  bool continues;
   Ahead ahead;
+  Ahead upcoming;
+
+  template <class Sums>
+  void add_to(Sums& tile) const {
+    const float* next_right = right;
+    for (int64_t done = 0, at = 0; done < depth; done += kSlabWords) {
+      ahead.prefetch(done / kSlabWords);
+      upcoming.prefetch(done / kSlabWords);
+      const float* end = next_right + std::min(kSlabWords, depth - done) * kPanelCols;
+      for (; next_right != end; next_right += kPanelCols, at += word_step) {
+        tile.add([&](int64_t row) { return left[row][at]; }, next_right);
+      }
+    }
+  }
 };
 
-template <class Dot, int64_t kVectors>
-HWY_NOINLINE TROUPE_KERNEL void multiply_tile(const TileJob& job) {
-  Tile<Dot, kProductRows, kVectors> tile(job.sums, job.continues);
-  const auto left = job.left;
-  const float* right = job.right;
-  const int64_t word_step = job.word_step;
-  const std::byte* ahead = job.ahead.first;
-  for (int64_t done = 0, at = 0; done < job.depth; done += kSlabWords) {
-    for (int64_t i = 0; i < Ahead::kLines; ++i) {
-      __builtin_prefetch(ahead + i * job.ahead.line_step, 0, 2);
-    }
-    ahead += job.ahead.slab_step;
-    const float* end = right + std::min(kSlabWords, job.depth - done) * kPanelCols;
-    for (; right != end; right += kPanelCols, at += word_step) {
-      tile.add([&](int64_t row) { return left[row][at]; }, right);
-    }
-  }
-  tile.save(job.sums);
-}
-
-template <class Dot>
-void multiply_tile(const TileJob& job, int64_t cols) {
-  const int64_t vectors = ceil_div(cols, kLanes);
-  if (vectors == kPanelVectors) return multiply_tile<Dot, kPanelVectors>(job);
-  if constexpr (kPanelVectors == 4) {
-    if (vectors == 3) return multiply_tile<Dot, 3>(job);
-    if (vectors == 2) return multiply_tile<Dot, 2>(job);
-  }
-  multiply_tile<Dot, 1>(job);
-}
-
-template <class T, class Out>
-TROUPE_KERNEL void finish_as(const Product& product, Range rows, Range cols, Rows sums) {
-  const Matrix out = product.args.out;
-  const Out* bias = product.args.bias.as<Out>();
-  const bool accumulate = product.args.accumulate;
-  for_vectors(cols.begin, cols.end, [&](int64_t i, auto n) {
-    const Floats shift = bias != nullptr ? load(bias + i, n) : Floats(0.0F);
-    [[maybe_unused]] Floats scale{};
-    [[maybe_unused]] Bits excess{};
-    if constexpr (std::is_same_v<T, std::int8_t>) {
-      scale = load(product.column_scales + i);
-      excess = bits_of(load(reinterpret_cast<const float*>(product.excess + i)));
-    }
-    for (int64_t r = rows.begin; r < rows.end; ++r) {
-      Floats value = load(sums.row(r - rows.begin) + (i - cols.begin), n);
-      if constexpr (std::is_same_v<T, std::int8_t>) {
-        value = signed_values(bits_of(value) - excess) * scale * Floats(product.row_scales[r]);
-      }
-      Out* to = row_of<Out>(out, r) + i;
-      store(value + (accumulate ? load(to, n) : shift), to, n);
-    }
-  });
-}
-
 template <class T>
-void finish_part(const Product& product, Range rows, Range cols, Rows sums) {
-  with_element_type(product.args.out.dtype,
-                    [&]<class Out>(Out) { finish_as<T, Out>(product, rows, cols, sums); });
-}
+using DotOf = std::conditional_t<Words<T>::kPerWord == 1, Words<float>, Words<T>>;
 
-template <class T>
-void finish(const Product& product, Range rows, const Matrix& sums) {
-  for (int64_t r = rows.begin; r < rows.end; r += kProductRows) {
-    finish_part<T>(product, {r, std::min(r + kProductRows, rows.end)}, {0, sums.cols},
-                   {row_of<float>(sums, r - rows.begin), sums.stride});
+/// Leaves the sums in memory, for a tile at an edge or one that has more words to come.
+template <class Dot, int64_t kVectors = kPanelVectors>
+HWY_NOINLINE TROUPE_KERNEL void sum_tile(const TileJob& job, int64_t cols, float* sums,
+                                         bool continues) {
+  if constexpr (kVectors > 1) {
+    if (cols <= (kVectors - 1) * kLanes)
+      return sum_tile<Dot, kVectors - 1>(job, cols, sums, continues);
   }
+  Tile<Dot, kProductRows, kVectors> tile({sums, kPanelCols}, continues);
+  job.add_to(tile);
+  tile.save({sums, kPanelCols});
 }
 
 /// The block's part of the left operand, which is packed into `space` unless it is words already.
@@ -140,7 +198,9 @@ LeftWords left_words(const MatmulArgs& args, const ProductBlock& block, float* s
     const Range depth = elements_of<T>(block.words);
     if (args.transpose_a) {
       const Rows to{space, round_up(block.rows.size(), kLanes)};
-      pack_down<T>(part_of(args.a, depth, block.rows), depth.size(), to);
+      // Whole vectors, with rows that are not the block's, are quicker than an edge.
+      pack_down<T>(part_of(args.a, depth, {block.rows.begin, block.rows.begin + to.stride}),
+                   depth.size(), to);
       return to.down();
     }
     const Matrix part = part_of(args.a, block.rows, depth);
@@ -155,63 +215,79 @@ LeftWords left_words(const MatmulArgs& args, const ProductBlock& block, float* s
   }
 }
 
-template <class T>
-void multiply_block(const Product& product, const ProductBlock& block, const Panels& right,
-                    const ProductSpace& space) {
-  using Dot = std::conditional_t<Words<T>::kPerWord == 1, Words<float>, Words<T>>;
-  const LeftWords left = left_words<T>(product.args, block, space.left);
+template <class T, class Out>
+HWY_NOINLINE TROUPE_KERNEL void multiply_tiles(const Product& product, const ProductBlock& whole,
+                                               LeftWords left, Panels right,
+                                               const ProductSpace& space) {
+  const ProductBlock block = whole;
+  const Finisher<T, Out> finisher(product);
+  Upcoming upcoming(block.upcoming);
+  const bool continues = block.words.begin > 0;
   const bool is_last = block.words.end == product.depth;
-  const bool is_whole = is_last && block.words.begin == 0;
   const int64_t tiles = ceil_div(block.rows.size(), kProductRows);
   const int64_t panels = ceil_div(block.cols.size(), kPanelCols);
   const auto bytes = [](const float* words) { return reinterpret_cast<const std::byte*>(words); };
-  alignas(kLine) std::array<float, kProductRows * kPanelCols> own_sums;
+  // A transposed left operand has just been packed, so it is the right one that passes by.
+  const bool by_panels = product.args.transpose_a;
+  constexpr int64_t kRun = Ahead::kLines * kLine;
+  constexpr int64_t kRunsInSlab = kSlabWords * kPanelCols * sizeof(float) / kRun;
+  const int64_t slabs = ceil_div(block.words.size(), kSlabWords);
 
-  const auto multiply_at = [&](int64_t tile, int64_t panel, const Ahead& ahead) {
-    const int64_t row = block.rows.begin + tile * kProductRows;
-    const int64_t column = block.cols.begin + panel * kPanelCols;
-    const Range rows{row, std::min(row + kProductRows, block.rows.end)};
-    const Range cols{column, std::min(column + kPanelCols, block.cols.end)};
-    float* sums =
-        is_whole ? own_sums.data() : space.sums + (tile * panels + panel) * own_sums.size();
-    TileJob job{{},
-                left.word_step,
-                right.words + panel * kPanelCols * right.depth,
-                block.words.size(),
-                {sums, kPanelCols},
-                block.words.begin > 0,
-                ahead};
-    for (int64_t r = 0; r < kProductRows; ++r) {
-      job.left[r] =
-          left.words + (tile * kProductRows + std::min(r, rows.size() - 1)) * left.row_step;
-    }
-    if (is_last) prefetch(part_of(product.args.out, rows, cols));
-    multiply_tile<Dot>(job, cols.size());
-    if (is_last) finish_part<T>(product, rows, cols, job.sums);
-  };
+  for (int64_t outer = 0; outer < (by_panels ? panels : tiles); ++outer) {
+    for (int64_t inner = 0; inner < (by_panels ? tiles : panels); ++inner) {
+      const int64_t tile = by_panels ? inner : outer;
+      const int64_t panel = by_panels ? outer : inner;
+      const int64_t row = block.rows.begin + tile * kProductRows;
+      const int64_t column = block.cols.begin + panel * kPanelCols;
+      const Range rows{row, std::min(row + kProductRows, block.rows.end)};
+      const Range cols{column, std::min(column + kPanelCols, block.cols.end)};
+      const float* first = left.words + tile * kProductRows * left.row_step;
+      TileJob job{{},
+                  left.word_step,
+                  right.words + panel * kPanelCols * right.depth,
+                  block.words.size(),
+                  {},
+                  upcoming.take(slabs)};
+      for (int64_t r = 0; r < kProductRows; ++r)
+        job.left[r] = first + std::min(r, rows.size() - 1) * left.row_step;
+      if (by_panels && tile < kRunsInSlab) {
+        job.ahead = {bytes(job.right + kPanelCols * right.depth) + tile * slabs * kRun, kLine,
+                     kRun};
+      } else if (!by_panels && panel == panels - 1) {
+        job.ahead = {bytes(first + kProductRows * left.row_step),
+                     left.row_step * int64_t{sizeof(float)}, kLine};
+      }
+      float* sums =
+          space.sums +
+          (is_last && !continues ? 0 : (tile * panels + panel) * kProductRows * kPanelCols);
+      if (is_last) finisher.prefetch_tile(row, column);
 
-  if (product.args.transpose_a) {
-    // The left operand is in the cache, and the right one passes by.
-    for (int64_t panel = 0; panel < panels; ++panel) {
-      const float* next = right.words + (panel + 1) * kPanelCols * right.depth;
-      const int64_t share = ceil_div(block.words.size(), kSlabWords) * Ahead::kLines * kLine;
-      const int64_t shares = kSlabWords * kPanelCols * sizeof(float) / (Ahead::kLines * kLine);
-      for (int64_t tile = 0; tile < tiles; ++tile) {
-        multiply_at(tile, panel,
-                    {bytes(next) + tile % std::max<int64_t>(shares, 1) * share, kLine,
-                     Ahead::kLines * kLine});
+      if (is_last && rows.size() == kProductRows && cols.size() == kPanelCols) {
+        Tile<DotOf<T>, kProductRows, kPanelVectors> in_registers({sums, kPanelCols}, continues);
+        job.add_to(in_registers);
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < kPanelVectors; ++v) {
+          finisher.finish(row, kProductRows, column + v * kLanes, AllLanes{},
+                          [&](int64_t r) { return in_registers.at(r, v); });
+        }
+      } else {
+        sum_tile<DotOf<T>>(TileJob(job), cols.size(), sums, continues);
+        if (is_last) Finisher<T, Out>(product).finish(rows, cols, {sums, kPanelCols});
       }
     }
-    return;
   }
-  for (int64_t tile = 0; tile < tiles; ++tile) {
-    const Ahead next_rows{bytes(left.words + (tile + 1) * kProductRows * left.row_step),
-                          left.row_step * int64_t{sizeof(float)}, kLine};
-    for (int64_t panel = 0; panel < panels; ++panel) {
-      multiply_at(tile, panel,
-                  panel == panels - 1 ? next_rows : Ahead{bytes(own_sums.data()), 0, 0});
+}
+
+template <class T>
+void multiply_block(const Product& product, const ProductBlock& block, const Panels& right,
+                    const ProductSpace& space) {
+  const LeftWords left = left_words<T>(product.args, block, space.left);
+  with_element_type(product.args.out.dtype, [&]<class Out>(Out) {
+    if constexpr (std::is_same_v<Out, float> || std::is_same_v<Out, T> ||
+                  std::is_same_v<T, std::int8_t>) {
+      multiply_tiles<T, Out>(product, block, left, right, space);
     }
-  }
+  });
 }
 
 ProductKernels product_kernels_for(DType dtype) {

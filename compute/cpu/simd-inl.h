@@ -92,18 +92,28 @@ inline Floats signed_values(Bits a) {
 /// e^x within about |x| + 2 units in the last place. Keeps NaN; 0 and infinity at the extremes.
 inline Floats exp_of(Floats x) {
   Floats power = x * Floats(1.44269504089F);
+#if TROUPE_AVX512
+  // The instruction that scales by a power of two copes with the extremes by itself.
+  const Floats rest(
+      Floats::Vector{_mm512_reduce_ps(power.v.raw, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)});
+#else
   power = if_less(power, Floats(-127.0F), Floats(-127.0F), power);
   power = if_less(Floats(128.0F), power, Floats(128.0F), power);
   // Adding 1.5 * 2^23 rounds to a whole number, and leaves it biased in the low bits.
   const Floats shift(12582912.0F + 127.0F);
   const Floats shifted = power + shift;
   const Floats rest = power - (shifted - shift);
+#endif
   // A minimax fit of 2^rest between -1/2 and 1/2.
   Floats fit(0.00132647271F);
   for (const float term : {0.00967151265F, 0.0555073374F, 0.240222421F, 0.693146978F, 1.0F}) {
     fit = fit * rest + Floats(term);
   }
+#if TROUPE_AVX512
+  return Floats(Floats::Vector{_mm512_scalef_ps(fit.v.raw, (power - rest).v.raw)});
+#else
   return fit * floats_of(bits_of(shifted) << 23U);
+#endif
 }
 
 /// What dropout multiplies by, given each lane's random bits.

@@ -29,10 +29,15 @@ class Team {
     for (int part = 0; part < size_; ++part) body(part, even_part(count, size_, part));
   }
 
-  /// Calls `body(range)` for parts of a matrix's rows.
+  /// Calls `body(range)` for parts of a matrix's rows, as `share_tasks` does.
   template <class Body>
   void split_rows(const Matrix& matrix, const Body& body) const {
-    split(matrix.rows, matrix.size(), [&](int /*part*/, Range rows) { body(rows); });
+    constexpr std::int64_t kMostEach = 16;
+    const std::int64_t tasks =
+        size_ * std::clamp<std::int64_t>(matrix.size() / (2 * kWorthWaking * size_), 1, kMostEach);
+    share_tasks(tasks, matrix.size(), [&](int /*thread*/, std::int64_t task) {
+      body(even_part(matrix.rows, tasks, task));
+    });
   }
 
   /// Calls `body(part, range)` for parts of `count` elements that share no cache line.
@@ -47,7 +52,7 @@ class Team {
   /// Calls `body(thread, task)` for each task. A thread goes through its own even part of them in
   /// order, and then helps with the others', so no result may depend on who computes it.
   template <class Body>
-  void share_tasks(std::int64_t count, std::int64_t cost, const Body& body) {
+  void share_tasks(std::int64_t count, std::int64_t cost, const Body& body) const {
     for (int part = 0; part < size_; ++part) next_[part].task = even_part(count, size_, part).begin;
 #pragma omp parallel if (cost >= kWorthWaking && count > 1)
     for (int thread = omp_get_thread_num(), i = 0; i < size_; ++i) {
@@ -71,7 +76,7 @@ class Team {
   };
 
   int size_;
-  std::vector<Next> next_;
+  mutable std::vector<Next> next_;
   Scratch scratch_;
 };
 

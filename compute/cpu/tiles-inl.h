@@ -105,6 +105,10 @@ class Tile {
     }
   }
 
+  [[nodiscard]] Floats at(int64_t row, int64_t vector) const {
+    return sums_[row * kVectors + vector];
+  }
+
   void save(Rows to) const {
 #pragma GCC unroll 24
     for (int64_t i = 0; i < kCount; ++i) store(sums_[i], place(to, i));
@@ -143,6 +147,15 @@ HWY_NOINLINE TROUPE_KERNEL void multiply(LeftWords left, Rows right, Rows out, P
       tile.save(sums);
     }
   }
+}
+
+/// Takes the line away from other cores' caches, which the builtin does only under a compiler flag.
+inline void prefetch_to_write(const void* address) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
 }
 
 /// Starts loading a few rows. They lie too far apart for the processor to foresee them.
@@ -201,32 +214,50 @@ HWY_NOINLINE TROUPE_KERNEL void pack_edge_down(const Matrix& from, int64_t r, in
 template <class T>
 HWY_NOINLINE TROUPE_KERNEL void pack_along(Matrix from, int64_t rows, Rows to) {
   for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t k = 0; k < to.stride; k += kLanes)
+    for (int64_t k = 0; k < to.stride; k += kLanes) {
+      __builtin_prefetch(row_of<T>(from, r + 16) + k * Words<T>::kPerWord);
       store(words_along<T>(from, r, k), to.row(r) + k);
+    }
   }
 }
 
-/// Words run down the columns of `from`, and go to `place(word, column)`.
-template <class T, class Place>
-HWY_NOINLINE TROUPE_KERNEL void pack_down(Matrix from, int64_t words, int64_t cols, Place place) {
+/// Words run down the columns of `from`. Fills the first `cols` columns of `to`, and prefetches
+/// what lies `ahead` rows further down.
+template <class T>
+HWY_NOINLINE TROUPE_KERNEL void pack_down(Matrix from, int64_t words, int64_t cols, Rows to,
+                                          int64_t ahead) {
   constexpr int64_t kPerWord = Words<T>::kPerWord;
-  const int64_t ahead = std::max<int64_t>(2048 / cols, 4) * from.stride;
+  const int64_t whole_words = std::clamp<int64_t>(from.rows / kPerWord, 0, words);
+  const int64_t whole_cols = std::min(from.cols, cols) / kLanes * kLanes;
   for (int64_t k = 0; k < words; ++k) {
     const T* row = row_of<T>(from, k * kPerWord);
-    const int64_t inside = (k + 1) * kPerWord <= from.rows ? from.cols : 0;
+    const int64_t inside = k < whole_words ? whole_cols : 0;
     int64_t i = 0;
-    for (; i + kLanes <= inside; i += kLanes) {
-      for (int64_t j = 0; j < kPerWord; ++j) __builtin_prefetch(row + ahead + j * from.stride + i);
-      store(words_down(row + i, from.stride), place(k, i));
+#if TROUPE_AVX512
+    for (; kPerWord == 2 && i + 2 * kLanes <= inside; i += 2 * kLanes) {
+      __builtin_prefetch(row + ahead * from.stride + i, 0, 2);
+      __builtin_prefetch(row + (ahead + 1) * from.stride + i, 0, 2);
+      const __m512i even = _mm512_loadu_si512(row + i);
+      const __m512i odd = _mm512_loadu_si512(row + from.stride + i);
+      for (std::uint32_t half = 0; half < 2; ++half) {
+        // Word j takes the 16-bit element j of this half of each.
+        const Bits order = Bits(hn::Iota(kBitsTag, 16 * half)) * Bits(0x10001U) + Bits(0x200000U);
+        _mm512_storeu_si512(to.row(k) + i + half * kLanes,
+                            _mm512_permutex2var_epi16(even, order.v.raw, odd));
+      }
     }
-    for (; i < cols; i += kLanes) pack_edge_down<T>(from, k * kPerWord, i, place(k, i));
+#endif
+    for (; i < inside; i += kLanes) {
+      __builtin_prefetch(row + ahead * from.stride + i, 0, 2);
+      store(words_down(row + i, from.stride), to.row(k) + i);
+    }
+    for (; i < cols; i += kLanes) pack_edge_down<T>(from, k * kPerWord, i, to.row(k) + i);
   }
 }
 
 template <class T>
 void pack_down(const Matrix& from, int64_t rows, Rows to) {
-  pack_down<T>(from, ceil_div(rows, Words<T>::kPerWord), to.stride,
-               [to](int64_t word, int64_t column) { return to.row(word) + column; });
+  pack_down<T>(from, ceil_div(rows, Words<T>::kPerWord), to.stride, to, 32);
 }
 
 using Square = std::array<Floats, kLanes>;
