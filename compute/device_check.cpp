@@ -62,11 +62,12 @@ std::string ProbeResult::describe() const {
 }
 
 std::vector<ProbeResult> compare_with_cpu(Backend& device, const ProbeSizes& sizes,
-                                          std::string_view prefix) {
+                                          std::string_view prefix, bool eight_bit) {
   std::vector<Trial> trials;
   for (const Probe& probe : probes()) {
     if (!probe.name.starts_with(prefix)) continue;
-    trials.push_back({probe, DType::kFloat32});
+    if (probe.is_eight_bit && (!eight_bit || device.info().eight_bit == EightBit::kNone)) continue;
+    if (!probe.is_eight_bit) trials.push_back({probe, DType::kFloat32});
     if (device.info().supports_bf16) trials.push_back({probe, DType::kBfloat16});
   }
   const std::vector<Results> expected = run_on_cpu(trials, sizes);

@@ -42,8 +42,9 @@ struct ProbeResult {
 
 /// Runs each probe whose name starts with `prefix`, in each precision that `device` has, there and
 /// on one thread of the CPU back end. A CPU without bf16 works in fp32 on the same rounded inputs.
+/// `eight_bit` includes the probes of 8-bit products, if `device` has them.
 std::vector<ProbeResult> compare_with_cpu(Backend& device, const ProbeSizes& sizes,
-                                          std::string_view prefix = {});
+                                          std::string_view prefix = {}, bool eight_bit = true);
 
 /// Runs each kind of collective on known values, and throws DeviceError for a wrong result.
 /// All ranks call it together.

@@ -31,8 +31,8 @@ bool find_sharing(Communicator& communicator, const std::string& identity, int g
       picks, [&](const std::string& pick) { return std::ranges::count(picks, pick) > 1; });
 }
 
-void refuse_if_wrong(Backend& gpu) {
-  for (const ProbeResult& result : compare_with_cpu(gpu, kQuickCheck)) {
+void refuse_if_wrong(Backend& gpu, bool eight_bit) {
+  for (const ProbeResult& result : compare_with_cpu(gpu, kQuickCheck, {}, eight_bit)) {
     if (result.passed()) continue;
     throw DeviceError(fmt::format("{} on {} disagrees with the CPU and is refused: {}",
                                   gpu.info().description, host_name(), result.describe()));
@@ -57,7 +57,7 @@ std::unique_ptr<Backend> open_gpu(const CudaModule& module, Communicator& commun
   std::unique_ptr<GpuBackend> backend;
   together(communicator, [&] {
     backend = module.open(gpu, own);
-    if (options.check_gpu) refuse_if_wrong(*backend);
+    if (options.check_gpu) refuse_if_wrong(*backend, options.eight_bit);
   });
   if (place.size == 1) return backend;
 

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "compute/optim/adafactor.h"
+#include "compute/optim/muon_args.h"
 #include "core/bfloat16.h"
 #include "core/shape.h"
 
@@ -28,6 +29,86 @@ void probe_linear(Workbench& bench, const ProbeSizes& sizes) {
   backend.matmul({.a = d_y, .b = x, .out = d_weight, .transpose_a = true, .accumulate = true});
   backend.sum_rows(d_y, {d_bias, true});
   for (const Matrix& result : {y, d_x, d_weight, d_bias}) bench.keep(result);
+}
+
+/// A back end without 8-bit products takes plain ones, which for these inputs are the same.
+void probe_eight_bit_linear(Workbench& bench, const ProbeSizes& sizes) {
+  const Matrix x = bench.coarse_input(sizes.tokens(), sizes.width());
+  const Matrix weight = bench.coarse_input(3 * sizes.width(), sizes.width());
+  const Matrix d_y = bench.coarse_input(x.rows, weight.rows);
+  Backend& backend = bench.backend();
+  const auto lines = [&](const Matrix& matrix, bool of_columns, bool is_right) {
+    const Byproducts taken = bench.byproducts(matrix, is_right);
+    backend.take_byproducts(matrix, taken);
+    if (!of_columns) return taken.rows;
+    const Quantized columns = bench.quantized(matrix.cols, matrix.rows, is_right);
+    backend.quantize_columns(matrix, taken.column_peaks, columns);
+    return columns;
+  };
+  for (const MatmulArgs& args : {
+           MatmulArgs{x, weight, bench.output(x.rows, weight.rows), false, true, false,
+                      bench.input(1, weight.rows, 4)},
+           MatmulArgs{d_y, weight, bench.output(x.rows, x.cols)},
+           MatmulArgs{d_y, x, bench.input_fp32(weight.rows, x.cols), true, false, true},
+       }) {
+    if (bench.quantizes()) {
+      backend.quantized_matmul({lines(args.a, args.transpose_a, false),
+                                lines(args.b, !args.transpose_b, true), args.out, args.accumulate,
+                                args.bias});
+    } else {
+      backend.matmul(args);
+    }
+    bench.keep(args.out);
+  }
+}
+
+/// No other back end rounds alike, so a kernel's byproducts are compared with a separate pass's.
+void probe_eight_bit_byproducts(Workbench& bench, const ProbeSizes& sizes) {
+  Backend& backend = bench.backend();
+  const auto rows = [&] { return bench.input(sizes.tokens(), sizes.width()); };
+  const auto compare = [&](auto args, auto kernel, const Matrix& result) {
+    const Matrix right = bench.input(8, result.cols);
+    std::array<Byproducts, 3> taken;
+    if (bench.quantizes()) {
+      taken = {bench.byproducts(result), bench.byproducts(result), bench.byproducts(right, true)};
+    }
+    args.byproducts = taken[0];
+    (backend.*kernel)(args);
+    bench.keep(result);
+    std::array products{right, right};
+    std::array peaks{right, right};
+    if (bench.quantizes()) {
+      backend.take_byproducts(result, taken[1]);
+      backend.take_byproducts(right, taken[2]);
+      for (const int i : {0, 1}) {
+        products[i] = bench.output_fp32(result.rows, right.rows);
+        peaks[i] = Matrix::dense(taken[i].column_peaks, DType::kFloat32, 1, result.cols);
+        backend.quantized_matmul({taken[i].rows, taken[2].rows, products[i]});
+      }
+    }
+    bench.keep_whether_equal(products[0], products[1]);
+    bench.keep_whether_equal(peaks[0], peaks[1]);
+  };
+  const AddNormArgs norm{.update = rows(),
+                         .gain = bench.input(1, sizes.width()),
+                         .epsilon = 1e-5F,
+                         .sum = rows(),
+                         .out = rows(),
+                         .stats = bench.output_fp32(sizes.tokens(), 2)};
+  const AddNormBackwardArgs d_norm{.d_out = rows(),
+                                   .sum = norm.sum,
+                                   .stats = norm.stats,
+                                   .gain = norm.gain,
+                                   .d_residual = rows(),
+                                   .d_gain = {bench.output_fp32(1, sizes.width())}};
+  const ActivationArgs gated{Activation::kSilu, bench.input(sizes.tokens(), 2 * sizes.width()),
+                             rows()};
+  const ActivationBackwardArgs d_gated{gated.kind, gated.in, rows(),
+                                       bench.output(gated.in.rows, gated.in.cols)};
+  compare(norm, &Backend::add_norm, norm.out);
+  compare(d_norm, &Backend::add_norm_backward, d_norm.d_residual);
+  compare(gated, &Backend::activation, gated.out);
+  compare(d_gated, &Backend::activation_backward, d_gated.d_in);
 }
 
 void probe_embedding(Workbench& bench, const ProbeSizes& sizes) {
@@ -62,6 +143,7 @@ void probe_norm(Workbench& bench, const ProbeSizes& sizes) {
                             .sum = bench.output(rows, cols),
                             .out = bench.output(rows, cols),
                             .stats = bench.output_fp32(rows, 2)};
+  const Matrix sums = bench.output_fp32(1, cols);
   const AddNormBackwardArgs backward{.d_out = bench.input(rows, cols),
                                      .d_sum = bench.input(rows, cols),
                                      .sum = forward.sum,
@@ -71,11 +153,12 @@ void probe_norm(Workbench& bench, const ProbeSizes& sizes) {
                                      .d_residual = bench.output(rows, cols),
                                      .d_update = bench.output(rows, cols),
                                      .d_gain = {bench.input_fp32(1, cols), true},
-                                     .d_bias = {Centered ? bench.output_fp32(1, cols) : Matrix{}}};
+                                     .d_bias = {Centered ? bench.output_fp32(1, cols) : Matrix{}},
+                                     .byproducts = {sums.as<float>()}};
   bench.backend().add_norm(forward);
   bench.backend().add_norm_backward(backward);
   for (const Matrix& result : {forward.sum, forward.out, backward.d_residual, backward.d_update,
-                               backward.d_gain.values, backward.d_bias.values}) {
+                               backward.d_gain.values, backward.d_bias.values, sums}) {
     if (result) bench.keep(result);
   }
 }
@@ -102,13 +185,14 @@ void probe_elementwise(Workbench& bench, const ProbeSizes& sizes) {
   const Matrix out = bench.output(in.rows, in.cols);
   const Matrix gradient = bench.input(in.rows, in.cols);
   const Matrix widened = bench.output_fp32(in.rows, in.cols);
+  const Matrix sums = bench.output_fp32(1, in.cols);
   Backend& backend = bench.backend();
   backend.activation({.in = in, .out = out});
-  backend.activation_backward({.in = in, .d_out = gradient, .d_in = gradient});
+  backend.activation_backward(
+      {.in = in, .d_out = gradient, .d_in = gradient, .byproducts = {sums.as<float>()}});
   backend.add(out, gradient, out);
   backend.convert(out, widened);
-  bench.keep(gradient);
-  bench.keep(widened);
+  for (const Matrix& result : {gradient, widened, sums}) bench.keep(result);
 }
 
 void probe_gated_activations(Workbench& bench, const ProbeSizes& sizes) {
@@ -275,6 +359,29 @@ void probe_adafactor(Workbench& bench, const ProbeSizes& sizes) {
   bench.keep(Matrix::dense(args.column_moments, DType::kFloat32, 1, cols));
 }
 
+void probe_muon(Workbench& bench, const ProbeSizes& sizes) {
+  const std::int64_t side = sizes.width();
+  const auto made = [&] { return bench.output(side, side); };
+  auto* plan = bench.place<UpdatePlan>({{.learning_rate = 0.5F, .gradient_scale = 2}});
+  const MuonDirection direction{bench.input_fp32(side, side), bench.input_fp32(side, side), made(),
+                                0.75F, plan};
+  const MuonNormalization norm{bench.output_fp32(side, side), made(), bench.place<float>({0})};
+  const MuonFactor factor{norm.gram, bench.input_fp32(side, side), made(), norm.inverse_norm};
+  const Matrix rounded = factor.factor.dtype == DType::kBfloat16 ? made() : Matrix{};
+  const MuonMove move{factor.factor, bench.input_fp32(side, side), rounded, 8, 0.25F, plan};
+  Backend& backend = bench.backend();
+  backend.muon({direction});
+  backend.matmul(
+      {.a = direction.direction, .b = direction.direction, .out = norm.raw, .transpose_b = true});
+  backend.muon({norm});
+  backend.muon({factor});
+  backend.muon({move});
+  for (const Matrix& result : {direction.momentum, direction.direction, norm.gram, factor.factor,
+                               move.weights, rounded ? rounded : move.weights}) {
+    bench.keep(result);
+  }
+}
+
 }  // namespace
 
 std::span<const Probe> probes() {
@@ -292,12 +399,25 @@ std::span<const Probe> probes() {
                                       Probe{"cross-entropy", probe_cross_entropy<false>},
                                       Probe{"cross-entropy, smoothed", probe_cross_entropy<true>},
                                       Probe{"update", probe_update},
-                                      Probe{"update, Adafactor", probe_adafactor}};
+                                      Probe{"update, Adafactor", probe_adafactor},
+                                      Probe{"update, Muon", probe_muon},
+                                      Probe{"8-bit linear", probe_eight_bit_linear, true},
+                                      Probe{"8-bit byproducts", probe_eight_bit_byproducts, true}};
   return kProbes;
 }
 
 Matrix Workbench::input(std::int64_t rows, std::int64_t cols, float bound) {
-  std::vector<float> values = draw(rows * cols, bound);
+  return place_input(draw(rows * cols, bound), rows, cols);
+}
+
+Matrix Workbench::coarse_input(std::int64_t rows, std::int64_t cols) {
+  std::vector<float> values = draw(rows * cols, 8);
+  for (float& value : values) value = std::round(value) / 8;
+  return place_input(values, rows, cols);
+}
+
+Matrix Workbench::place_input(const std::vector<float>& values, std::int64_t rows,
+                              std::int64_t cols) {
   if (storage_ == DType::kFloat32) return Matrix::dense(place(values), storage_, rows, cols);
   std::vector<Bfloat16> narrow(values.size());
   std::ranges::transform(values, narrow.begin(), Bfloat16::from);
@@ -314,6 +434,17 @@ Matrix Workbench::output(std::int64_t rows, std::int64_t cols) {
 
 Matrix Workbench::output_fp32(std::int64_t rows, std::int64_t cols) {
   return Matrix::dense(allocate(rows * cols * sizeof(float)), DType::kFloat32, rows, cols);
+}
+
+Quantized Workbench::quantized(std::int64_t lines, std::int64_t depth, bool is_right) {
+  Quantized operand{nullptr, lines, depth, is_right};
+  operand.data = static_cast<std::byte*>(allocate(operand.bytes()));
+  return operand;
+}
+
+Byproducts Workbench::byproducts(const Matrix& matrix, bool is_right) {
+  return {.column_peaks = output_fp32(1, matrix.cols).as<float>(),
+          .rows = quantized(matrix.rows, matrix.cols, is_right)};
 }
 
 Indices Workbench::indices(std::int64_t count, std::int64_t limit) {
@@ -380,6 +511,14 @@ void Workbench::keep(const std::int32_t* numbers, std::int64_t count) {
   std::vector<std::int32_t> values(count);
   backend_.download(std::as_writable_bytes(std::span(values)), numbers);
   results_.emplace_back(values.begin(), values.end());
+}
+
+void Workbench::keep_whether_equal(const Matrix& a, const Matrix& b) {
+  keep(a);
+  keep(b);
+  const std::vector<float> second = std::move(results_.back());
+  results_.pop_back();
+  results_.back() = {results_.back() == second ? 1.0F : 0.0F};
 }
 
 void* Workbench::allocate(std::size_t bytes) {

@@ -22,9 +22,17 @@ class Workbench {
 
   /// Uniform between -`bound` and `bound`.
   Matrix input(std::int64_t rows, std::int64_t cols, float bound = 1);
+  /// In eighths from -1 to 1, which fp8 holds exactly.
+  Matrix coarse_input(std::int64_t rows, std::int64_t cols);
   Matrix input_fp32(std::int64_t rows, std::int64_t cols);
   Matrix output(std::int64_t rows, std::int64_t cols);
   Matrix output_fp32(std::int64_t rows, std::int64_t cols);
+  [[nodiscard]] bool quantizes() const {
+    return storage_ == DType::kBfloat16 && backend_.info().eight_bit != EightBit::kNone;
+  }
+  Quantized quantized(std::int64_t lines, std::int64_t depth, bool is_right);
+  /// Room for the peaks and the quantized rows of `matrix`.
+  Byproducts byproducts(const Matrix& matrix, bool is_right = false);
   /// Ids below `limit`, half of them equal.
   Indices indices(std::int64_t count, std::int64_t limit);
   Dropout dropout();
@@ -43,10 +51,13 @@ class Workbench {
   /// Adds a dense matrix's present values to the results.
   void keep(const Matrix& matrix);
   void keep(const std::int32_t* numbers, std::int64_t count);
+  /// Adds a 1 if the two are equal, and otherwise a 0.
+  void keep_whether_equal(const Matrix& a, const Matrix& b);
   [[nodiscard]] const std::vector<std::vector<float>>& results() const { return results_; }
 
  private:
   void* allocate(std::size_t bytes);
+  Matrix place_input(const std::vector<float>& values, std::int64_t rows, std::int64_t cols);
   std::vector<float> draw(std::int64_t count, float bound);
 
   Backend& backend_;
@@ -60,6 +71,7 @@ class Workbench {
 struct Probe {
   std::string_view name;
   void (*run)(Workbench& bench, const ProbeSizes& sizes);
+  bool is_eight_bit = false;
 };
 
 /// Together they call every kernel of Backend.

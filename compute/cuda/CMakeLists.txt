@@ -1,5 +1,6 @@
 # The host code calls the CUDA libraries but links none, so that the tests can link it with theirs.
 add_library(troupe_cuda_host OBJECT
+  fp8_matmul.cpp
   fused_attention.cpp
   gpu.cpp
   handles.cpp
@@ -16,6 +17,7 @@ target_compile_definitions(troupe_cuda_host PUBLIC
   TROUPE_HAS_CUDNN=$<BOOL:${TROUPE_HAS_CUDNN}> TROUPE_HAS_NCCL=$<BOOL:${TROUPE_HAS_NCCL}>)
 
 add_library(troupe_cuda MODULE
+  kernels/activation.cu
   kernels/adafactor.cu
   kernels/attention.cu
   kernels/cross_entropy.cu
@@ -23,9 +25,11 @@ add_library(troupe_cuda MODULE
   kernels/embedding.cu
   kernels/head_norm.cu
   kernels/lstm.cu
+  kernels/muon.cu
   kernels/norm.cu
   kernels/optimizer.cu
   kernels/positions.cu
+  kernels/quantize.cu
   kernels/sums.cu)
 target_link_libraries(troupe_cuda PRIVATE troupe_cuda_host CUDA::cublasLt)
 target_link_options(troupe_cuda PRIVATE LINKER:--no-undefined)
@@ -37,8 +41,8 @@ if(TROUPE_WERROR)
 endif()
 target_compile_options(troupe_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 # Without denormals, an exponential or a quotient is one instruction instead of four.
-set_source_files_properties(kernels/attention.cu kernels/cross_entropy.cu kernels/elementwise.cu
-                            kernels/lstm.cu PROPERTIES COMPILE_OPTIONS --ftz=true)
+set_source_files_properties(kernels/activation.cu kernels/attention.cu kernels/cross_entropy.cu
+                            kernels/elementwise.cu kernels/lstm.cu PROPERTIES COMPILE_OPTIONS --ftz=true)
 
 if(TROUPE_HAS_NCCL)
   target_sources(troupe_cuda_host PRIVATE nccl_link.cpp)

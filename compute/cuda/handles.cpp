@@ -3,6 +3,15 @@
 #include "compute/cuda/status.h"
 
 namespace troupe::compute::cuda {
+namespace {
+
+Event make_event_with(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags), "create an event");
+  return Event(event);
+}
+
+}  // namespace
 
 Stream make_stream(bool urgent) {
   int least = 0;
@@ -14,12 +23,9 @@ Stream make_stream(bool urgent) {
   return Stream(stream);
 }
 
-Event make_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
-        "create an event");
-  return Event(event);
-}
+Event make_event() { return make_event_with(cudaEventDisableTiming | cudaEventBlockingSync); }
+
+Event make_timed_event() { return make_event_with(cudaEventDefault); }
 
 PinnedMemory make_pinned(std::size_t bytes) {
   void* memory = nullptr;

@@ -28,6 +28,8 @@ using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
 Stream make_stream(bool urgent = false);
 /// A thread that synchronizes with it sleeps.
 Event make_event();
+/// For cudaEventElapsedTime.
+Event make_timed_event();
 PinnedMemory make_pinned(std::size_t bytes);
 
 void record(const Event& event, cudaStream_t stream);

@@ -1,3 +1,5 @@
+#include <vector>
+
 #include "compute/cuda/links.h"
 
 namespace troupe::compute::cuda {
@@ -31,6 +33,26 @@ class HostLink final : public Link {
     put_back(values, whole);
   }
 
+  void exchange(std::span<const Transfer> transfers) override {
+    std::size_t bytes = 0;
+    for (const Transfer& transfer : transfers) bytes += transfer.memory.size();
+    std::byte* next = reserve(bytes);
+    std::vector<Transfer> staged;
+    for (const auto& [memory, peer, sends] : transfers) {
+      if (sends) copy(next, memory.data(), memory.size(), cudaMemcpyDeviceToHost, gpu_.stream());
+      staged.push_back({{next, memory.size()}, peer, sends});
+      next += memory.size();
+    }
+    gpu_.finish();
+    host_->exchange(staged);
+    host_->wait();
+    for (std::size_t i = 0; i < staged.size(); ++i) {
+      if (staged[i].sends) continue;
+      copy(transfers[i].memory.data(), staged[i].memory.data(), staged[i].memory.size(),
+           cudaMemcpyHostToDevice, gpu_.stream());
+    }
+  }
+
   /// The results are already on the main stream.
   void wait() override {}
 
@@ -45,13 +67,18 @@ class HostLink final : public Link {
     return {begin * element, (end - begin) * element};
   }
 
+  std::byte* reserve(std::size_t bytes) {
+    if (bytes > capacity_) {
+      gpu_.finish();  // The last result may still be on its way out of the old buffer.
+      pinned_ = make_pinned(bytes);
+      capacity_ = bytes;
+    }
+    return pinned_.get();
+  }
+
   /// Returns a host buffer with room for `whole`, in which `needed` matches the device's.
   void* fetch(const void* buffer, Part needed, Part whole) {
-    if (whole.offset + whole.bytes > capacity_) {
-      gpu_.finish();  // The last result may still be on its way out of the old buffer.
-      pinned_ = make_pinned(whole.offset + whole.bytes);
-      capacity_ = whole.offset + whole.bytes;
-    }
+    reserve(whole.offset + whole.bytes);
     copy(pinned_.get() + needed.offset, static_cast<const std::byte*>(buffer) + needed.offset,
          needed.bytes, cudaMemcpyDeviceToHost, gpu_.stream());
     gpu_.finish();

@@ -5,9 +5,12 @@
 
 #include <cstddef>
 #include <functional>
+#include <span>
 
+#include "compute/cuda/fp8_lines.h"
 #include "compute/kernel_args.h"
 #include "compute/optim/adafactor_args.h"
+#include "compute/optim/muon_args.h"
 
 namespace troupe::compute::cuda {
 
@@ -23,6 +26,8 @@ struct Queue {
 
 void convert(const Queue& queue, const Matrix& from, const Matrix& to);
 void add(const Queue& queue, const Matrix& a, const Matrix& b, const Matrix& out);
+/// Of dense matrices, with no use for rows and so with more loads in flight than `activation`.
+void gelu(const Queue& queue, const Matrix& in, const Matrix& out);
 void activation(const Queue& queue, const ActivationArgs& args);
 void activation_backward(const Queue& queue, const ActivationBackwardArgs& args);
 /// Copies or adds `row` to every row of `out`, which may be strided.
@@ -32,6 +37,38 @@ void sum_rows(const Queue& queue, const Matrix& in, const GradientSum& out);
 /// As `sum_rows`, for a matrix of few rows, which may be strided. Uses no scratch.
 void sum_few_rows(const Queue& queue, const Matrix& in, const GradientSum& out);
 void sum(const Queue& queue, const SumArgs& args);
+
+/// Makes one row of a matrix: its columns' sums, or their greatest magnitudes.
+struct Fold {
+  Matrix in;
+  GradientSum out;
+  bool peaks = false;
+};
+
+/// Up to four matrices of few rows, alike in shape and alignment, in one launch. Uses no scratch.
+void fold_few_rows(const Queue& queue, std::span<const Fold> folds);
+/// Takes the columns' byproducts, with a pass over `in` for each.
+void fold_columns(const Queue& queue, const Matrix& in, const Byproducts& out);
+
+void take_byproducts(const Queue& queue, const Matrix& in, const Byproducts& out);
+void quantize_columns(const Queue& queue, const Matrix& in, const float* peaks,
+                      const Quantized& out);
+/// Fills the block scales from the lines' own.
+void spread_scales(const Queue& queue, const Fp8Lines& lines);
+
+/// out[i, j] (+)= sums[i, j] * row_scales[i] * col_scales[j] + bias[j].
+struct UnscaledProduct {
+  /// fp32, and at least as large as `out`.
+  Matrix sums;
+  const float* row_scales = nullptr;
+  const float* col_scales = nullptr;
+  Matrix out;
+  bool accumulate = false;
+  /// Optional.
+  Matrix bias;
+};
+
+void scale_product(const Queue& queue, const UnscaledProduct& product);
 
 void embedding(const Queue& queue, const EmbeddingArgs& args);
 void embedding_backward(const Queue& queue, const EmbeddingBackwardArgs& args);
@@ -56,5 +93,6 @@ void plan_update(const Queue& queue, const StepTotals* totals, const AdamWSettin
                  UpdatePlan* plan);
 void adamw(const Queue& queue, const AdamWArgs& args);
 void adafactor(const Queue& queue, const AdafactorArgs& args);
+void muon(const Queue& queue, const MuonArgs& args);
 
 }  // namespace troupe::compute::cuda

@@ -15,7 +15,6 @@ namespace {
 constexpr std::size_t kWorkspaceBytes = std::size_t{32} << 20U;
 /// Bounds the cache when batches come in many shapes.
 constexpr std::size_t kMostPlans = 4096;
-constexpr std::array<float, 2> kBetas{0, 1};
 
 void require(cublasStatus_t status, const char* action) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -65,9 +64,23 @@ void set_epilogue(cublasLtMatmulDesc_t operation, const MatmulArgs& args,
   if (bias != nullptr) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
 }
 
+void set_scales(cublasLtMatmulDesc_t operation, const Fp8Scales& fp8) {
+  if (fp8.a == nullptr) return;
+  set<const void*>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, fp8.b);
+  set<const void*>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, fp8.a);
+#if TROUPE_CUBLAS_SCALES_LINES
+  for (const auto name : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE}) {
+    set<std::int32_t>(operation, name,
+                      fp8.by_block ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0
+                                   : CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+  }
+#endif
+}
+
 cublasLtMatrixLayout_t make_layout(const Matrix& matrix) {
   cublasLtMatrixLayout_t layout = nullptr;
-  const cudaDataType type = matrix.dtype == DType::kFloat32 ? CUDA_R_32F : CUDA_R_16BF;
+  cudaDataType type = matrix.dtype == DType::kFloat32 ? CUDA_R_32F : CUDA_R_16BF;
+  if (matrix.dtype == DType::kFloat8E4m3fn) type = CUDA_R_8F_E4M3;
   require(cublasLtMatrixLayoutCreate(&layout, type, matrix.cols, matrix.rows, matrix.stride),
           "describe a matrix");
   return layout;
@@ -101,11 +114,10 @@ auto make_preference(const MatmulArgs& args) {
 
 }  // namespace
 
-Multiplier::Multiplier(Gpu& gpu) : gpu_(gpu), betas_(gpu.allocate(sizeof kBetas)) {
+Multiplier::Multiplier(Gpu& gpu) : gpu_(gpu) {
   cublasLtHandle_t handle = nullptr;
   require(cublasLtCreate(&handle), "start");
   handle_.reset(handle);
-  copy(betas_.get(), kBetas.data(), sizeof kBetas, cudaMemcpyHostToDevice, gpu.stream());
 }
 
 void Multiplier::matmul(const MatmulArgs& args) {
@@ -123,26 +135,39 @@ void Multiplier::matmul(const MatmulArgs& args) {
   matmul(plain);
 }
 
-bool Multiplier::try_matmul(const MatmulArgs& args, const MatmulVariant& variant) {
-  const Plan& plan = plan_for(args, variant);
+bool Multiplier::try_matmul(const MatmulArgs& args, const MatmulVariant& variant,
+                            const Fp8Scales& fp8) {
+  const Plan& plan = plan_for(args, variant, fp8);
   if (!plan.algorithm) return false;
   set_epilogue(plan.operation.get(), args, variant);
-  const bool scaled = args.scale != nullptr;
-  const float* betas = scaled ? reinterpret_cast<const float*>(betas_.get()) : kBetas.data();
-  require(cublasLtMatmul(handle_.get(), plan.operation.get(), scaled ? args.scale : &kBetas[1],
-                         args.b.data, plan.b.get(), args.a.data, plan.a.get(),
-                         betas + (args.accumulate ? 1 : 0), args.out.data, plan.out.get(),
+  set_scales(plan.operation.get(), fp8);
+  const float alpha = 1;
+  const float beta = args.accumulate ? 1 : 0;
+  require(cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, args.b.data, plan.b.get(),
+                         args.a.data, plan.a.get(), &beta, args.out.data, plan.out.get(),
                          args.out.data, plan.out.get(), &*plan.algorithm,
                          gpu_.queue().scratch(kWorkspaceBytes), kWorkspaceBytes, gpu_.stream()),
           "multiply");
   return true;
 }
 
-const Multiplier::Plan& Multiplier::plan_for(const MatmulArgs& args, const MatmulVariant& variant) {
-  decltype(plans_)::key_type key{args.transpose_a,      args.transpose_b,
-                                 args.scale != nullptr, args.bias ? alignment_of(args.bias) : 0,
-                                 variant.rank,          static_cast<std::int64_t>(variant.fusion)};
-  std::size_t next = 6;
+Matrix Multiplier::scratch_beside_workspace(std::int64_t rows, std::int64_t cols) {
+  void* scratch = gpu_.queue().scratch(kWorkspaceBytes + rows * cols * sizeof(float));
+  return Matrix::dense(static_cast<std::byte*>(scratch) + kWorkspaceBytes, DType::kFloat32, rows,
+                       cols);
+}
+
+const Multiplier::Plan& Multiplier::plan_for(const MatmulArgs& args, const MatmulVariant& variant,
+                                             const Fp8Scales& fp8) {
+  decltype(plans_)::key_type key{args.transpose_a,
+                                 args.transpose_b,
+                                 args.bias ? alignment_of(args.bias) : 0,
+                                 fp8.a != nullptr,
+                                 fp8.by_block,
+                                 variant.rank,
+                                 static_cast<std::int64_t>(variant.fusion),
+                                 variant.fast_sums};
+  std::size_t next = 8;
   for (const Matrix& matrix : {args.a, args.b, args.out}) {
     for (const std::int64_t fact :
          {matrix.rows, matrix.cols, matrix.stride, std::int64_t{alignment_of(matrix)},
@@ -152,10 +177,11 @@ const Multiplier::Plan& Multiplier::plan_for(const MatmulArgs& args, const Matmu
   }
   if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
   if (plans_.size() >= kMostPlans) plans_.clear();
-  return plans_.emplace(key, make_plan(args, variant)).first->second;
+  return plans_.emplace(key, make_plan(args, variant, fp8)).first->second;
 }
 
-Multiplier::Plan Multiplier::make_plan(const MatmulArgs& args, const MatmulVariant& variant) {
+Multiplier::Plan Multiplier::make_plan(const MatmulArgs& args, const MatmulVariant& variant,
+                                       const Fp8Scales& fp8) {
   Plan plan;
   plan.operation.reset(make_operation());
   plan.a.reset(make_layout(args.a));
@@ -165,11 +191,10 @@ Multiplier::Plan Multiplier::make_plan(const MatmulArgs& args, const MatmulVaria
   const auto op = [](bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; };
   set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, op(args.transpose_b));
   set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, op(args.transpose_a));
-  if (args.scale != nullptr) {
-    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_DEVICE);
-  }
-  // The heuristic reads the alignment of the epilogue's operands from their pointers.
+  if (variant.fast_sums) set<std::int8_t>(operation, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
+  // The heuristic reads the alignment of these operands from their pointers.
   set_epilogue(operation, args, variant);
+  set_scales(operation, fp8);
 
   std::vector<cublasLtMatmulHeuristicResult_t> ranking(variant.rank + 1);
   int found = 0;

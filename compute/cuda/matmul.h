@@ -13,15 +13,31 @@
 
 namespace troupe::compute::cuda {
 
+/// CUDA 12.9 brought scales for each line.
+#define TROUPE_CUBLAS_SCALES_LINES (CUBLAS_VER_MAJOR * 100 + CUBLAS_VER_MINOR >= 1209)
+constexpr bool kCublasScalesLines = TROUPE_CUBLAS_SCALES_LINES;
+
+/// Of the operands of an fp8 product, which has both or neither.
+struct Fp8Scales {
+  const void* a = nullptr;
+  const void* b = nullptr;
+  /// An exponent for each block of a row, rather than a float for each row.
+  bool by_block = false;
+};
+
 /// Takes the algorithm that cuBLASLt's heuristic ranks first. Timing the candidates could pick
 /// another after a restart, and a resumed run would then not repeat bit for bit.
 class Multiplier {
  public:
   explicit Multiplier(Gpu& gpu);
 
+  [[nodiscard]] const Gpu& gpu() const { return gpu_; }
+
   void matmul(const MatmulArgs& args);
   /// As GpuBackend's.
-  bool try_matmul(const MatmulArgs& args, const MatmulVariant& variant);
+  bool try_matmul(const MatmulArgs& args, const MatmulVariant& variant, const Fp8Scales& fp8 = {});
+  /// An fp32 matrix in the queue's scratch memory, which products leave alone.
+  Matrix scratch_beside_workspace(std::int64_t rows, std::int64_t cols);
 
  private:
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
@@ -34,14 +50,12 @@ class Multiplier {
     std::optional<cublasLtMatmulAlgo_t> algorithm;
   };
 
-  const Plan& plan_for(const MatmulArgs& args, const MatmulVariant& variant);
-  Plan make_plan(const MatmulArgs& args, const MatmulVariant& variant);
+  const Plan& plan_for(const MatmulArgs& args, const MatmulVariant& variant, const Fp8Scales& fp8);
+  Plan make_plan(const MatmulArgs& args, const MatmulVariant& variant, const Fp8Scales& fp8);
 
   Gpu& gpu_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
-  /// The floats 0 and 1, for a product whose scale is on the device: beta must then be too.
-  DeviceMemory betas_;
-  std::map<std::array<std::int64_t, 21>, Plan> plans_;
+  std::map<std::array<std::int64_t, 23>, Plan> plans_;
 };
 
 }  // namespace troupe::compute::cuda

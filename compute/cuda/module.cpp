@@ -5,9 +5,9 @@
 
 #include <mutex>
 
+#include "compute/cuda/fp8_matmul.h"
 #include "compute/cuda/fused_attention.h"
 #include "compute/cuda/links.h"
-#include "compute/cuda/matmul.h"
 #include "compute/cuda/recorder.h"
 #include "compute/cuda/status.h"
 #include "compute/cuda/transfers.h"
@@ -23,6 +23,7 @@ constexpr bool kHasNccl = TROUPE_HAS_NCCL;
 DeviceInfo describe(const Gpu& gpu) {
   DeviceInfo info = nominal_gpu_info(static_cast<std::int64_t>(gpu.properties().totalGlobalMem));
   info.description = fmt::format("{} (GPU {})", gpu.properties().name, gpu.number());
+  info.eight_bit = has_fp8(gpu) ? EightBit::kFp8 : EightBit::kNone;
   return info;
 }
 
@@ -93,6 +94,20 @@ class CudaBackend final : public GpuBackend {
   }
   void sum(const SumArgs& args) override { cuda::sum(queue_, args); }
 
+  void take_byproducts(const Matrix& in, const Byproducts& out) override {
+    cuda::take_byproducts(queue_, in, out);
+  }
+  void quantize_columns(const Matrix& in, const float* peaks, const Quantized& out) override {
+    cuda::quantize_columns(queue_, in, peaks, out);
+  }
+  void quantized_matmul(const QuantizedMatmulArgs& args) override {
+    cuda::quantized_matmul(multiplier_, args);
+  }
+  bool try_quantized_matmul(const QuantizedMatmulArgs& args,
+                            const MatmulVariant& variant) override {
+    return cuda::try_quantized_matmul(multiplier_, args, variant);
+  }
+
   void matmul(const MatmulArgs& args) override { multiplier_.matmul(args); }
   bool try_matmul(const MatmulArgs& args, const MatmulVariant& variant) override {
     return multiplier_.try_matmul(args, variant);
@@ -137,6 +152,7 @@ class CudaBackend final : public GpuBackend {
   }
   void adamw(const AdamWArgs& args) override { cuda::adamw(queue_, args); }
   void adafactor(const AdafactorArgs& args) override { cuda::adafactor(queue_, args); }
+  void muon(const MuonArgs& args) override { cuda::muon(queue_, args); }
 
  private:
   Gpu gpu_;

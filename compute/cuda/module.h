@@ -29,6 +29,8 @@ struct MatmulVariant {
   int rank = 0;
   Fusion fusion = Fusion::kNone;
   Matrix extra;
+  /// For fp8: keeps a whole sum in the tensor cores, which hold fewer bits than fp32.
+  bool fast_sums = false;
 };
 
 /// Its collectives are those of a job of one rank until it is connected.
@@ -37,18 +39,21 @@ class GpuBackend : public Backend {
   /// In bytes. Unlike the free memory, it is the same at every launch.
   [[nodiscard]] virtual std::int64_t total_memory() const = 0;
 
-  /// All ranks call it together, each with a GPU of its own.
+  /// All ranks call it together, each with a GPU of its own. `communicator` must outlive this.
   virtual void connect_by_nccl(Communicator& communicator) = 0;
   /// Routes collectives through pinned memory and `host`. They then block their caller.
   virtual void connect_through_host(std::unique_ptr<Collectives> host) = 0;
   /// False, with nothing done, if cuBLASLt has no such algorithm.
   virtual bool try_matmul(const MatmulArgs& args, const MatmulVariant& variant) = 0;
+  /// The same, if it has none that applies the scales itself.
+  virtual bool try_quantized_matmul(const QuantizedMatmulArgs& args,
+                                    const MatmulVariant& variant) = 0;
 };
 
 struct CudaModule {
   /// Rises with every change to this file or to what backend.h includes, so that a module left
   /// over from another build is refused.
-  static constexpr int kVersion = 3;
+  static constexpr int kVersion = 4;
 
   int version = kVersion;
   bool has_nccl = false;

@@ -4,6 +4,7 @@
 #include <nccl.h>
 
 #include <cstring>
+#include <deque>
 #include <string>
 #include <utility>
 
@@ -28,10 +29,54 @@ ncclUniqueId agree_on_id(Communicator& communicator) {
   return id;
 }
 
+/// Measures how long a stream stands waiting for others, without making the host wait.
+class WaitTimer {
+ public:
+  explicit WaitTimer(cudaStream_t stream) : stream_(stream) {}
+
+  void wait_for(const Event& event) {
+    if (spare_.empty()) spare_.push_back({make_timed_event(), make_timed_event()});
+    const Span& span = pending_.emplace_back(std::move(spare_.back()));
+    spare_.pop_back();
+    record(span.start, stream_);
+    check(cudaStreamWaitEvent(stream_, event.get(), cudaEventWaitDefault), "wait for a collective");
+    record(span.end, stream_);
+  }
+
+  /// Of the waits that have ended since the last call.
+  double take_seconds() {
+    double seconds = 0;
+    for (; !pending_.empty(); pending_.pop_front()) {
+      float milliseconds = 0;
+      Span& span = pending_.front();
+      if (cudaEventElapsedTime(&milliseconds, span.start.get(), span.end.get()) != cudaSuccess) {
+        cudaGetLastError();  // Not yet, or a failure that the next wait for the GPU reports.
+        break;
+      }
+      seconds += milliseconds / 1000.0;
+      spare_.push_back(std::move(span));
+    }
+    return seconds;
+  }
+
+ private:
+  struct Span {
+    Event start;
+    Event end;
+  };
+
+  cudaStream_t stream_;
+  std::deque<Span> pending_;
+  std::vector<Span> spare_;
+};
+
 class NcclLink final : public Link {
  public:
   NcclLink(Gpu& gpu, Communicator& communicator, Seconds timeout)
-      : main_(gpu.stream()), place_(communicator.place()), timeout_(timeout) {
+      : communicator_(communicator),
+        main_(gpu.stream()),
+        place_(communicator.place()),
+        timeout_(timeout) {
     // First, so that no failure of this rank's own can leave the others in the broadcast.
     const ncclUniqueId id = agree_on_id(communicator);
     stream_ = make_stream(/*urgent=*/true);
@@ -77,7 +122,18 @@ class NcclLink final : public Link {
     complete(ncclAllReduce(values, values, count, ncclFloat64, ncclSum, comm_, stream_.get()));
   }
 
-  void wait() override { follow(main_, stream_.get(), event_); }
+  void exchange(std::span<const Transfer> transfers) override {
+    in_one_launch(std::ssize(transfers), [&](std::int64_t i) {
+      const auto& [memory, peer, sends] = transfers[i];
+      return sends ? ncclSend(memory.data(), memory.size(), ncclUint8, peer, comm_, stream_.get())
+                   : ncclRecv(memory.data(), memory.size(), ncclUint8, peer, comm_, stream_.get());
+    });
+  }
+
+  void wait() override {
+    record(event_, stream_.get());
+    timer_.wait_for(event_);
+  }
 
   void mark(std::size_t number) override {
     while (marks_.size() <= number) marks_.push_back(make_event());
@@ -86,10 +142,15 @@ class NcclLink final : public Link {
 
   void wait_for(std::size_t number) override {
     if (number >= marks_.size()) return wait();
-    check(cudaStreamWaitEvent(main_, marks_[number].get(), 0), "wait for a collective");
+    timer_.wait_for(marks_[number]);
   }
 
-  void check_health(Seconds waited) override { is_ready(waited); }
+  void check_health(Seconds waited) override {
+    is_ready(waited);
+    if (const double seconds = timer_.take_seconds(); seconds > 0) {
+      communicator_.note_device_wait(seconds);
+    }
+  }
 
  private:
   void begin() {
@@ -99,13 +160,18 @@ class NcclLink final : public Link {
 
   template <class Call>
   void for_each_share(std::span<const std::int64_t> cuts, Call call) {
+    in_one_launch(size(), [&](std::int64_t owner) {
+      const std::int64_t count = cuts[owner + 1] - cuts[owner];
+      return count > 0 ? call(cuts[owner], count, static_cast<int>(owner)) : ncclSuccess;
+    });
+  }
+
+  template <class Call>
+  void in_one_launch(std::int64_t calls, Call call) {
     begin();
     require(ncclGroupStart());
     ncclResult_t result = ncclSuccess;
-    for (int owner = 0; owner < size() && is_fine(result); ++owner) {
-      const std::int64_t count = cuts[owner + 1] - cuts[owner];
-      if (count > 0) result = call(cuts[owner], count, owner);
-    }
+    for (std::int64_t i = 0; i < calls && is_fine(result); ++i) result = call(i);
     const ncclResult_t ended = ncclGroupEnd();
     require(result);
     complete(ended);
@@ -144,7 +210,9 @@ class NcclLink final : public Link {
     throw DeviceError(failure_);
   }
 
+  Communicator& communicator_;
   cudaStream_t main_;
+  WaitTimer timer_{main_};
   RankPlace place_;
   Seconds timeout_;
   Stream stream_;

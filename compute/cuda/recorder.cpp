@@ -123,6 +123,10 @@ void Recorder::all_reduce(double* values, std::int64_t count) {
   call_link([=](Link& link) { link.all_reduce(values, count); });
 }
 
+void Recorder::exchange(std::span<const Transfer> transfers) {
+  call_link([=](Link& link) { link.exchange(transfers); });
+}
+
 void Recorder::wait() { call_link(&Link::wait); }
 
 void Recorder::mark(std::size_t number) {

@@ -33,6 +33,7 @@ class Recorder final : public Collectives {
   void reduce_scatter(float* buffer, std::span<const std::int64_t> cuts) override;
   void all_gather(const Matrix& buffer, std::span<const std::int64_t> cuts) override;
   void all_reduce(double* values, std::int64_t count) override;
+  void exchange(std::span<const Transfer> transfers) override;
   void wait() override;
   void progress() override {}
   void mark(std::size_t number) override;

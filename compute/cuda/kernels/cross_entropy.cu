@@ -81,13 +81,14 @@ __global__ void __launch_bounds__(kLossThreads, 2) cross_entropy_kernel(LossPara
   const CrossEntropyArgs& args = params.args;
   auto& shared = shared_as<LossShared>();
   T* kept = reinterpret_cast<T*>(&shared + 1);
-  T* row = element<T>(args.logits, blockIdx.x, 0);
+  const std::int64_t token = block_from_last();
+  T* row = element<T>(args.logits, token, 0);
   const auto cols = static_cast<int>(args.logits.cols);
   const auto classes = static_cast<int>(args.classes);
   const auto own_col = static_cast<int>(threadIdx.x * N);
   const auto stride = static_cast<int>(blockDim.x * N);
-  const int target = args.targets[blockIdx.x];
-  const float weight = args.weights[blockIdx.x];
+  const int target = args.targets[token];
+  const float weight = args.weights[token];
   // The barriers below come between this read and the gradient's overwriting it.
   const float target_logit = WithRivals || threadIdx.x == 0 ? load_one(row + target) : 0;
 
@@ -116,9 +117,9 @@ __global__ void __launch_bounds__(kLossThreads, 2) cross_entropy_kernel(LossPara
   }
   const SoftTarget wanted = WithRivals ? params.wanted : SoftTarget(0, classes);
   if (threadIdx.x == 0) {
-    args.losses[blockIdx.x] =
+    args.losses[token] =
         weight * wanted.loss(softmax.largest - target_logit + logf(sum), 0, rivals.gaps);
-    if (args.ranks != nullptr) args.ranks[blockIdx.x] = rivals.better;
+    if (args.ranks != nullptr) args.ranks[token] = rivals.better;
   }
   if (!args.want_gradient) return;
 

@@ -16,16 +16,9 @@ struct Addition {
   __device__ static float apply(float a, float b) { return a + b; }
 };
 
-template <class Function>
-struct ValueOf {
+struct GeluValue {
   static constexpr bool kBinary = false;
-  __device__ static float apply(float in, float /*b*/) { return Function::value(in); }
-};
-
-template <class Function>
-struct GradientOf {
-  static constexpr bool kBinary = true;
-  __device__ static float apply(float in, float d_out) { return d_out * Function::slope(in); }
+  __device__ static float apply(float in, float /*b*/) { return Gelu::value(in); }
 };
 
 template <class In, class Out>
@@ -38,7 +31,7 @@ struct MapParams {
 
 template <class Op, class In, class Out, int N>
 __global__ void __launch_bounds__(kBlock) map_kernel(MapParams<In, Out> params) {
-  const std::int64_t first = (std::int64_t{blockIdx.x} * kMapPacks * kBlock + threadIdx.x) * N;
+  const std::int64_t first = (block_from_last() * kMapPacks * kBlock + threadIdx.x) * N;
   Pack<In, N> a[kMapPacks] = {};
   Pack<In, N> b[kMapPacks] = {};
   TROUPE_UNROLL
@@ -89,55 +82,6 @@ __global__ void __launch_bounds__(kBlock) convert_rows_kernel(ConvertParams para
 
 bool is_dense(const Matrix& matrix) { return matrix.rows <= 1 || matrix.stride == matrix.cols; }
 
-/// GPT-2's activation has no use for rows, and so takes the kernel that has more loads in flight.
-template <class Args>
-bool is_plain_gelu(const Args& args, const Matrix& out) {
-  return args.kind == Activation::kGelu && args.in.cols == out.cols && !args.dropout.active() &&
-         args.scale == 1;
-}
-
-template <class Args, int N>
-__device__ __forceinline__ void drop_and_scale(Floats<N>& values, const Args& args, Cell cell) {
-  if (args.dropout.active()) drop(values, args.dropout, args.dropout.row_key(cell.row), cell.col);
-  values *= args.scale;
-}
-
-template <class Function, class T, int N>
-__global__ void __launch_bounds__(kBlock) activation_kernel(ActivationArgs args) {
-  const auto [row, col] = own_cell<N>(args.out.cols);
-  if (row >= args.out.rows) return;
-  const bool gated = args.in.cols > args.out.cols;
-  const T* in = element<T>(args.in, row, col);
-  Floats<N> values = load<N>(in);
-  const Floats<N> gates = gated ? load<N>(in + args.out.cols) : Floats<N>{};
-  TROUPE_UNROLL
-  for (int i = 0; i < N; ++i) {
-    values.at[i] = Function::value(values.at[i]) * (gated ? gates.at[i] : 1);
-  }
-  drop_and_scale(values, args, {row, col});
-  store(element<T>(args.out, row, col), values);
-}
-
-template <class Function, class T, int N>
-__global__ void __launch_bounds__(kBlock) activation_backward_kernel(ActivationBackwardArgs args) {
-  const std::int64_t cols = args.d_out.cols;
-  const auto [row, col] = own_cell<N>(cols);
-  if (row >= args.d_out.rows) return;
-  const bool gated = args.in.cols > cols;
-  const Floats<N> in = load<N>(element<T>(args.in, row, col));
-  Floats<N> gates = gated ? load<N>(element<T>(args.in, row, cols + col)) : Floats<N>{};
-  Floats<N> gradient = load<N>(element<T>(args.d_out, row, col));
-  drop_and_scale(gradient, args, {row, col});
-  TROUPE_UNROLL
-  for (int i = 0; i < N; ++i) {
-    const float slope = Function::slope(in.at[i]) * (gated ? gates.at[i] : 1);
-    gates.at[i] = gradient.at[i] * Function::value(in.at[i]);
-    gradient.at[i] *= slope;
-  }
-  store(element<T>(args.d_in, row, col), gradient);
-  if (gated) store(element<T>(args.d_in, row, cols + col), gates);
-}
-
 struct RepeatParams {
   Matrix row;
   Matrix out;
@@ -172,25 +116,8 @@ void add(const Queue& queue, const Matrix& a, const Matrix& b, const Matrix& out
   map<Addition>(queue, a, b, out);
 }
 
-void activation(const Queue& queue, const ActivationArgs& args) {
-  if (is_plain_gelu(args, args.out)) return map<ValueOf<Gelu>>(queue, args.in, args.in, args.out);
-  with_activation(args.kind, [&]<class Function>(Function) {
-    with_access({args.in, args.out}, [&]<class T, int N>(Access<T, N>) {
-      launch(queue, activation_kernel<Function, T, N>, thread_per_item(args.out.size() / N), args);
-    });
-  });
-}
-
-void activation_backward(const Queue& queue, const ActivationBackwardArgs& args) {
-  if (is_plain_gelu(args, args.d_out)) {
-    return map<GradientOf<Gelu>>(queue, args.in, args.d_out, args.d_in);
-  }
-  with_activation(args.kind, [&]<class Function>(Function) {
-    with_access({args.in, args.d_out, args.d_in}, [&]<class T, int N>(Access<T, N>) {
-      launch(queue, activation_backward_kernel<Function, T, N>,
-             thread_per_item(args.d_out.size() / N), args);
-    });
-  });
+void gelu(const Queue& queue, const Matrix& in, const Matrix& out) {
+  map<GeluValue>(queue, in, in, out);
 }
 
 void repeat_row(const Queue& queue, const Matrix& row, const Matrix& out, bool accumulate) {

@@ -37,6 +37,20 @@ __device__ __forceinline__ std::uint32_t round_pair(float low, float high) {
   return pair;
 }
 
+/// Four values as E4M3, from the lowest byte up, rounded to nearest with ties to even.
+__device__ __forceinline__ std::uint32_t round_to_fp8(float a, float b, float c, float d) {
+#if __CUDA_ARCH__ >= 890
+  std::uint16_t low = 0;
+  std::uint16_t high = 0;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(low) : "f"(b), "f"(a));
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(high) : "f"(d), "f"(c));
+  return low | std::uint32_t{high} << 16U;
+#else
+  __trap();  // Older GPUs have no fp8 products, and say so before any operand is made.
+  return 0;
+#endif
+}
+
 /// Starts moving 16 aligned bytes to shared memory, or zeros in their place, without a register.
 __device__ __forceinline__ void start_copy(void* to, const void* from, bool real) {
   const auto address = static_cast<std::uint32_t>(__cvta_generic_to_shared(to));

@@ -1,6 +1,7 @@
 // Starting a kernel, and threads working together.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -26,6 +27,17 @@ struct Grid {
 };
 
 inline Grid thread_per_item(std::int64_t items) { return {.blocks = ceil_div(items, kBlock)}; }
+
+/// How many of the grid's blocks can run together, if registers allow each multiprocessor
+/// `threads`.
+inline std::int64_t resident_blocks(const Queue& queue, const Grid& grid, std::int64_t threads) {
+  constexpr std::int64_t kMostBlocks = 16;
+  // The driver takes this much for each block.
+  constexpr std::size_t kReserved = 1024;
+  const auto by_memory =
+      static_cast<std::int64_t>((queue.shared_bytes + kReserved) / (grid.shared_bytes + kReserved));
+  return queue.multiprocessors * std::min({kMostBlocks, threads / grid.threads, by_memory});
+}
 
 template <class Params>
 void launch(const Queue& queue, void (*kernel)(Params), const Grid& grid,
@@ -55,6 +67,17 @@ __device__ __forceinline__ int warp_count() { return static_cast<int>(blockDim.x
 /// Among all threads along x.
 __device__ __forceinline__ std::int64_t thread_number() {
   return static_cast<std::int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+// A kernel between two products goes from the last rows to the first. The cache then still holds
+// the first that it reads, and the last that it writes are the first that the next product reads.
+
+__device__ __forceinline__ std::int64_t block_from_last() { return gridDim.x - 1 - blockIdx.x; }
+
+/// The first row of this block's first band of `Rows` rows. Negative if it has none.
+template <int Rows>
+__device__ __forceinline__ std::int64_t last_band_first(std::int64_t rows) {
+  return ((rows - 1) / Rows - blockIdx.x) * Rows;
 }
 
 template <class T>

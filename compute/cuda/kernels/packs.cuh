@@ -73,9 +73,12 @@ __device__ __forceinline__ Floats<N> load(const T* from) {
   return unpack(load_pack<N>(from));
 }
 
+/// Returns the values as they were stored.
 template <class T, int N>
-__device__ __forceinline__ void store(T* to, const Floats<N>& values) {
-  store_pack(to, to_pack<T>(values));
+__device__ __forceinline__ Pack<T, N> store(T* to, const Floats<N>& values) {
+  const Pack<T, N> pack = to_pack<T>(values);
+  store_pack(to, pack);
+  return pack;
 }
 
 template <class T>
@@ -98,6 +101,12 @@ template <int N>
 __device__ __forceinline__ void operator*=(Floats<N>& values, float factor) {
   TROUPE_UNROLL
   for (float& value : values.at) value *= factor;
+}
+
+template <int N>
+__device__ __forceinline__ void operator*=(Floats<N>& values, const Floats<N>& factors) {
+  TROUPE_UNROLL
+  for (int i = 0; i < N; ++i) values.at[i] *= factors.at[i];
 }
 
 template <class T>

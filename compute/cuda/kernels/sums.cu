@@ -3,62 +3,104 @@
 #include <algorithm>
 
 #include "compute/cuda/kernels/cells.cuh"
+#include "compute/cuda/kernels/fp8.cuh"
 
 namespace troupe::compute::cuda {
 namespace {
 
 /// A block is this many packs wide, a cache line, and takes the rows in turns.
 constexpr int kColumnLanes = 8;
-constexpr int kRowLanes = kBlock / kColumnLanes;
+constexpr int kMostRowLanes = kBlock / kColumnLanes;
+constexpr int kMostFolds = 4;
 constexpr int kSumPacks = 4;
 constexpr int kBlocksPerMultiprocessor = 8;
 
-struct SumRowsParams {
-  Matrix in;
-  /// One row for each run of `rows_per_sum` rows.
-  GradientSum out;
-  std::int64_t rows_per_sum;
+struct FoldParams {
+  /// Of one shape. Each gives a row for each run of `run_rows` rows.
+  Fold folds[kMostFolds];
+  std::int64_t run_rows;
+  unsigned blocks_per_fold;
 };
 
 template <class T, int N>
-__global__ void __launch_bounds__(kBlock) sum_rows_kernel(SumRowsParams params) {
+__global__ void __launch_bounds__(kBlock)
+    fold_rows_kernel(const __grid_constant__ FoldParams params) {
   constexpr int kColumns = kColumnLanes * N;
-  const Matrix& in = params.in;
-  const std::int64_t first_col = std::int64_t{blockIdx.x} * kColumns;
+  const Fold& fold = params.folds[blockIdx.x / params.blocks_per_fold];
+  const Matrix in = fold.in;
+  const bool peaks = fold.peaks;
+  const auto row_lanes = static_cast<int>(blockDim.x / kColumnLanes);
+  const std::int64_t first_col = std::int64_t{blockIdx.x % params.blocks_per_fold} * kColumns;
   const std::int64_t col = first_col + threadIdx.x % kColumnLanes * N;
-  const std::int64_t begin = blockIdx.y * params.rows_per_sum;
-  const std::int64_t end = col < in.cols ? smaller(begin + params.rows_per_sum, in.rows) : 0;
+  const std::int64_t begin = (gridDim.y - 1 - blockIdx.y) * params.run_rows;
+  const std::int64_t end = col < in.cols ? smaller(begin + params.run_rows, in.rows) : 0;
 
-  Floats<N> sums{};
-  for (auto row = begin + threadIdx.x / kColumnLanes; row < end; row += kSumPacks * kRowLanes) {
+  Floats<N> own{};
+  for (auto row = begin + threadIdx.x / kColumnLanes; row < end; row += kSumPacks * row_lanes) {
     Pack<T, N> packs[kSumPacks] = {};
     TROUPE_UNROLL
     for (int p = 0; p < kSumPacks; ++p) {
-      const std::int64_t at = row + p * kRowLanes;
+      const std::int64_t at = row + p * row_lanes;
       if (at < end) packs[p] = load_pack<N>(element<T>(in, at, col));
     }
     TROUPE_UNROLL
-    for (const Pack<T, N>& pack : packs) sums += unpack(pack);
+    for (const Pack<T, N>& pack : packs) {
+      const Floats<N> values = unpack(pack);
+      if (!peaks) {
+        own += values;
+        continue;
+      }
+      TROUPE_UNROLL
+      for (int i = 0; i < N; ++i) own.at[i] = larger_magnitude(own.at[i], values.at[i]);
+    }
   }
 
-  auto& by_row_lane = shared_as<float[kRowLanes][kColumns]>();
-  store(&by_row_lane[threadIdx.x / kColumnLanes][col - first_col], sums);
+  auto* by_row_lane = &shared_as<float[kColumns]>();
+  store(&by_row_lane[threadIdx.x / kColumnLanes][col - first_col], own);
   __syncthreads();
   if (threadIdx.x >= kColumns || first_col + threadIdx.x >= in.cols) return;
   float total = 0;
-  for (const auto& partial : by_row_lane) total += partial[threadIdx.x];
-  auto* out = element<float>(params.out.values, blockIdx.y, first_col + threadIdx.x);
-  *out = params.out.accumulate ? *out + total : total;
+  for (int r = 0; r < row_lanes; ++r) {
+    const float part = by_row_lane[r][threadIdx.x];
+    total = peaks ? larger_magnitude(total, part) : total + part;
+  }
+  auto* out = element<float>(fold.out.values, blockIdx.y, first_col + threadIdx.x);
+  *out = fold.out.accumulate ? *out + total : total;
 }
 
-void sum_runs_of_rows(const Queue& queue, const SumRowsParams& params) {
-  with_access({params.in}, [&]<class T, int N>(Access<T, N>) {
-    launch(queue, sum_rows_kernel<T, N>,
-           {.blocks = ceil_div(params.in.cols, kColumnLanes * N),
-            .shared_bytes = kBlock * N * sizeof(float),
-            .layers = ceil_div(params.in.rows, params.rows_per_sum)},
+void fold_runs_of_rows(const Queue& queue, std::span<const Fold> folds, std::int64_t run_rows) {
+  const Matrix& in = folds.front().in;
+  with_access({in}, [&]<class T, int N>(Access<T, N>) {
+    FoldParams params{
+        .run_rows = run_rows,
+        .blocks_per_fold = static_cast<unsigned>(ceil_div(in.cols, kColumnLanes * N))};
+    std::copy(folds.begin(), folds.end(), params.folds);
+    // At the end, each of the block's columns needs a thread.
+    const std::int64_t row_lanes =
+        std::clamp<std::int64_t>(ceil_div(run_rows, kSumPacks), N, kMostRowLanes);
+    const std::int64_t threads = round_up(row_lanes * kColumnLanes, kWarp);
+    launch(queue, fold_rows_kernel<T, N>,
+           {.blocks = params.blocks_per_fold * std::ssize(folds),
+            .threads = threads,
+            .shared_bytes = threads * N * sizeof(float),
+            .layers = ceil_div(in.rows, run_rows)},
            params);
   });
+}
+
+void fold_rows(const Queue& queue, Fold fold) {
+  const Matrix& in = fold.in;
+  const auto row_bytes = in.cols * static_cast<std::int64_t>(size_of(in.dtype));
+  const std::int64_t runs = ceil_div(queue.multiprocessors * kBlocksPerMultiprocessor,
+                                     ceil_div(row_bytes, kColumnLanes * kPackBytes));
+  const std::int64_t run_rows = round_up(ceil_div(in.rows, runs), kSumPacks * kMostRowLanes);
+  if (run_rows < in.rows) {
+    const Fold partial{
+        in, {scratch_matrix(queue, ceil_div(in.rows, run_rows), in.cols)}, fold.peaks};
+    fold_runs_of_rows(queue, {&partial, 1}, run_rows);
+    fold.in = partial.out.values;
+  }
+  fold_few_rows(queue, {&fold, 1});
 }
 
 struct SumParams {
@@ -103,20 +145,25 @@ __global__ void __launch_bounds__(kBlock) total_kernel(TotalParams params) {
 
 }  // namespace
 
+void fold_few_rows(const Queue& queue, std::span<const Fold> folds) {
+  fold_runs_of_rows(queue, folds, folds.front().in.rows);
+}
+
 void sum_few_rows(const Queue& queue, const Matrix& in, const GradientSum& out) {
-  sum_runs_of_rows(queue, {in, out, in.rows});
+  const Fold fold{in, out};
+  fold_few_rows(queue, {&fold, 1});
 }
 
 void sum_rows(const Queue& queue, const Matrix& in, const GradientSum& out) {
-  const auto row_bytes = in.cols * static_cast<std::int64_t>(size_of(in.dtype));
-  const std::int64_t runs = ceil_div(queue.multiprocessors * kBlocksPerMultiprocessor,
-                                     ceil_div(row_bytes, kColumnLanes * kPackBytes));
-  const std::int64_t rows_per_sum = round_up(ceil_div(in.rows, runs), kSumPacks * kRowLanes);
-  if (rows_per_sum >= in.rows) return sum_few_rows(queue, in, out);
+  fold_rows(queue, {in, out});
+}
 
-  const Matrix partials = scratch_matrix(queue, ceil_div(in.rows, rows_per_sum), in.cols);
-  sum_runs_of_rows(queue, {in, {partials, false}, rows_per_sum});
-  sum_few_rows(queue, partials, out);
+void fold_columns(const Queue& queue, const Matrix& in, const Byproducts& out) {
+  for (const bool peaks : {false, true}) {
+    const Matrix row =
+        Matrix::dense(peaks ? out.column_peaks : out.column_sums, DType::kFloat32, 1, in.cols);
+    if (row) fold_rows(queue, {in, {row}, peaks});
+  }
 }
 
 void sum(const Queue& queue, const SumArgs& args) {

@@ -78,7 +78,8 @@ foreach(order Forward Reversed)
   add_test(NAME EmulatedGpu.${order}Order
            COMMAND emulated_gpu_test --gtest_brief=1 --gtest_filter=-PlantedFault.*)
 endforeach()
-set_tests_properties(EmulatedGpu.ReversedOrder PROPERTIES ENVIRONMENT TROUPE_EMULATION_REVERSED=1)
+set_tests_properties(EmulatedGpu.ReversedOrder PROPERTIES
+  ENVIRONMENT "TROUPE_EMULATION_REVERSED=1;TROUPE_EMULATION_BLACKWELL=1")
 add_test(NAME EmulatedGpu.PlantedFaults COMMAND emulated_gpu_test --gtest_filter=PlantedFault.*)
 
 add_executable(real_gpu_test real_backend_under_test.cpp)

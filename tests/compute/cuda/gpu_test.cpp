@@ -130,7 +130,7 @@ TEST_F(GpuTest, AFusedProductEitherIsRightOrSaysThatItDoesNotExist) {
 // All of NCCL that a machine with one GPU can try.
 TEST_F(GpuTest, NcclWorksWithinOneRank) {
   if (!TROUPE_HAS_NCCL) GTEST_SKIP() << "this build has no NCCL";
-  SoloCommunicator solo;
+  static SoloCommunicator solo;
   dynamic_cast<GpuBackend&>(backend()).connect_by_nccl(solo);
   EXPECT_NO_THROW(verify_collectives(backend()));
 }

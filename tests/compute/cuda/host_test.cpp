@@ -1,5 +1,6 @@
 // The back end's host code, as the libraries' doubles see it.
 #include <latch>
+#include <thread>
 
 #include "compute/network.h"
 #include "tests/compute/cuda/emulated_test.h"
@@ -120,6 +121,30 @@ TEST_F(CudaHost, ALoneSegmentOfAnOddLengthCostsNoCudnnPlan) {
   EXPECT_EQ(observations().sdpa_runs, 4);
 }
 
+TEST_F(CudaHost, CublasScalesFp8ProductsInEachGenerationsWayUnlessTheirRowsAreUnaligned) {
+  using Counts = std::map<int, int>;
+  const auto products = [&](int major, std::int64_t width) {
+    controls().major_capability = major;
+    observations() = {};
+    const ProbeSizes sizes{.sequences = 1, .length = 5, .heads = 1, .head_size = width};
+    EXPECT_TRUE(agrees_with_the_cpu(*open(), sizes, "8-bit linear"));
+    return observations().fp8_products;
+  };
+  // By cublasLtMatmulMatrixScale_t. The probe has three products, and runs twice.
+  EXPECT_EQ(products(9, 8), (Counts{{3, 6}}));
+  EXPECT_EQ(products(12, 8), (Counts{{2, 6}}));
+  EXPECT_EQ(products(9, 7), (Counts{{0, 6}}));
+  controls().major_capability = 8;
+  EXPECT_EQ(open()->info().eight_bit, EightBit::kNone);
+}
+
+TEST_F(CudaHost, OnlyARunInFp8HasItCheckedAtTheStart) {
+  open(DeviceOptions{});
+  EXPECT_TRUE(observations().fp8_products.empty());
+  open({.eight_bit = true});
+  EXPECT_FALSE(observations().fp8_products.empty());
+}
+
 TEST_F(CudaHost, CountsTheMemoryThatItHolds) {
   const auto gpu = open();
   const auto held = [&] { return gpu->memory_use().value_or(DeviceMemoryUse{}).held; };
@@ -204,6 +229,45 @@ TEST_F(CudaHost, SharingAGpuIsRefusedOnEveryRankUnlessAskedFor) {
                 ::testing::Pointwise(::testing::DoubleNear(1e-4),
                                      std::span(golden().trace.losses).first(3)));
   });
+}
+
+/// Passes on what NCCL needs to start, and adds up the device's waits.
+struct WaitCounter : Communicator {
+  explicit WaitCounter(Communicator& to) : inner(to) {}
+
+  [[nodiscard]] RankPlace place() const override { return inner.place(); }
+  std::vector<std::string> all_gather(std::string_view bytes) override {
+    return inner.all_gather(bytes);
+  }
+  std::string broadcast(std::string_view bytes) override { return inner.broadcast(bytes); }
+  void sum(std::span<double> values) override { inner.sum(values); }
+  void send(std::span<const std::byte> bytes, int to) override { inner.send(bytes, to); }
+  void receive(std::span<std::byte> bytes, int from) override { inner.receive(bytes, from); }
+  TransferCounts unfinished(bool block) override { return inner.unfinished(block); }
+  void note_device_wait(double more) override { seconds += more; }
+
+  Communicator& inner;
+  double seconds = 0;
+};
+
+TEST_F(CudaHost, TheRankThatIsKeptWaitingReportsTheWait) {
+  if (!TROUPE_HAS_NCCL) GTEST_SKIP() << "this build has no NCCL";
+  controls().order = emulation::Order::kReversed;  // The main stream then runs up to its wait.
+  std::array<double, 2> waits{};
+  run_on_ranks(2, [&](Communicator& communicator) {
+    WaitCounter counter(communicator);
+    const auto gpu = open(counter);
+    const DeviceMemory value = allocate_zeros(*gpu, sizeof(double));
+    const int rank = communicator.place().rank;
+    communicator.all_gather("");
+    counter.seconds = 0;
+    if (rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    gpu->collectives().all_reduce(reinterpret_cast<double*>(value.get()), 1);
+    gpu->collectives().wait();
+    gpu->download({}, value.get());
+    waits.at(rank) = counter.seconds;
+  });
+  EXPECT_GT(waits[0], waits[1] + 0.1);
 }
 
 TEST_F(CudaHost, ARankThatStopsAnsweringEndsInAnAbortAndALastingError) {

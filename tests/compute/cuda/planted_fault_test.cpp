@@ -32,13 +32,14 @@ TEST_F(PlantedFault, DroppingAnyBarrierOfAnyKernelIsCaught) {
   const ProbeSizes sizes{
       .sequences = 1, .length = 70, .heads = 1, .key_heads = 1, .head_size = 35, .vocab = 2000};
   std::map<std::string, std::string> probe_by_barrier;
-  for (const char* probe : {"linear", "cross-entropy", "norm", "head norm", "attention, causal"}) {
+  for (const char* probe :
+       {"linear", "cross-entropy", "norm", "head norm", "attention, causal", "8-bit"}) {
     ASSERT_TRUE(agrees_with_the_cpu(*open(), sizes, probe));
     for (const std::string& barrier : observations().barriers) {
       probe_by_barrier.try_emplace(barrier, probe);
     }
   }
-  EXPECT_EQ(probe_by_barrier.size(), 8);
+  EXPECT_EQ(probe_by_barrier.size(), 12);
   for (const auto& planted : probe_by_barrier) {
     EXPECT_TRUE(fails_in_some_order([&] {
       controls().dropped_barrier = planted.first;
@@ -109,6 +110,25 @@ TEST_F(PlantedFault, CublasRefusesSwappedOperandsAShortStrideAndAnAttributeOfThe
   EXPECT_EQ(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &wide, 8),
             CUBLAS_STATUS_INVALID_VALUE);
   cublasLtMatmulDescDestroy(operation);
+}
+
+TEST_F(PlantedFault, CublasRefusesAnFp8ProductThatBreaksItsRules) {
+  const auto gpu = open();
+  const DeviceMemory memory = gpu->allocate(4096);
+  const auto violation = [&](std::int64_t depth, std::int64_t cols, bool transpose_b) {
+    const Matrix a = Matrix::dense(memory.get(), DType::kFloat8E4m3fn, 3, depth);
+    const Matrix b = Matrix::dense(a.data, a.dtype, cols, depth);
+    const Matrix out = Matrix::dense(a.data, DType::kBfloat16, 3, cols);
+    EXPECT_THROW(gpu->matmul({.a = a, .b = b, .out = out, .transpose_b = transpose_b}),
+                 DeviceError);
+    return observations().violation;
+  };
+  using ::testing::HasSubstr;
+  EXPECT_THAT(violation(16, 16, false), HasSubstr("not TN"));
+  EXPECT_THAT(violation(24, 16, true), HasSubstr("multiple of 16 bytes"));
+  EXPECT_THAT(violation(16, 12, true), HasSubstr("multiple of 16 bytes"));
+  controls().major_capability = 8;
+  EXPECT_THAT(violation(16, 16, true), HasSubstr("that this GPU lacks"));
 }
 
 TEST_F(PlantedFault, TouchingDeviceMemoryFromTheHostOrOverrunningItEndsTheProcess) {

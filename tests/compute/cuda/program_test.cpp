@@ -75,6 +75,36 @@ TEST_F(GpuProgram, Bf16WithCudnnResumesBitForBit) {
   expect_same_bits(stopped, straight, 6);
 }
 
+TEST_F(GpuProgram, Fp8StaysCloseToBf16AndResumesBitForBit) {
+  if (device_.eight_bit != compute::EightBit::kFp8) GTEST_SKIP() << "this GPU has no fp8";
+  const bool is_emulated = device_.description.starts_with("Emulated");
+  const Arguments sizes =
+      is_emulated ? Arguments{"model.width=16", "train.batch_size=2"}
+                  : Arguments{"model.width=128", "train.seq_len=1024", "train.batch_size=8"};
+  const Arguments settings = sizes + kOnGpu + Arguments{"train.steps=6", "optimizer.lr=0.003"};
+  const TrainingRun in_bf16(settings + Arguments{"train.precision=bf16"});
+  in_bf16.train();
+  const TrainingRun straight(settings + Arguments{"train.precision=fp8"});
+  straight.train();
+  expect_losses(straight, in_bf16, 2e-2);
+  EXPECT_NE(column(straight.metrics(), "loss"), column(in_bf16.metrics(), "loss"));
+
+  const TrainingRun stopped(settings + Arguments{"train.precision=fp8"});
+  stopped.train({stop_at(3)});
+  stopped.train();
+  expect_same_bits(stopped, straight, 6);
+}
+
+TEST_F(GpuProgram, MuonHasTheCpusLossesOnTwoRanksAndThenOne) {
+  const Arguments settings = kFewSteps + Arguments{"optimizer.name=muon"};
+  const TrainingRun on_cpu(settings);
+  on_cpu.train();
+  const TrainingRun run(settings + kOnGpu);
+  run.train({stop_at(3)}, 2);
+  run.train();
+  expect_losses(run, on_cpu, 1e-4);
+}
+
 const Arguments kAdafactor{"optimizer.name=adafactor", "optimizer.lr=0.01"};
 
 TEST_F(GpuProgram, LlamaWithAdafactorHasTheCpusLossesOnTwoRanksAndThenOne) {

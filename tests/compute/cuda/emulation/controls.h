@@ -32,6 +32,7 @@ struct Controls {
   /// Starts as kReversed when TROUPE_EMULATION_REVERSED is set.
   Order order = Order::kForward;
   int gpus = 4;
+  /// Starts as 10 when TROUPE_EMULATION_BLACKWELL is set.
   int major_capability = 9;
   /// As cudaDriverGetVersion gives it.
   std::optional<int> driver_version;
@@ -54,6 +55,8 @@ struct Observations {
   int graph_launches = 0;
   int kernel_launches = 0;
   int heuristic_queries = 0;
+  /// By cuBLASLt's scale mode.
+  std::map<int, int> fp8_products;
   int sdpa_runs = 0;
   int nccl_aborts = 0;
   /// Queries and synchronizations.

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <map>
 #include <vector>
 
+#include "core/shape.h"
 #include "tests/compute/cuda/emulation/device.h"
 #include "tests/compute/cuda/emulation/elements.h"
 
@@ -31,7 +33,16 @@ struct Attribute {
 /// By name, with the sizes and defaults that cublasLt.h documents.
 using Attributes = std::map<int, Attribute>;
 
-const Attributes kOperationDefaults{{CUBLASLT_MATMUL_DESC_POINTER_MODE, {4, 0}},
+// By number, as toolkits before 12.9 lack their names.
+constexpr int kAScaleMode = 31;
+constexpr int kBScaleMode = 32;
+enum ScaleMode : std::uint8_t { kScalar = 0, kBlocksOf32 = 2, kOuterVector = 3 };
+
+const Attributes kOperationDefaults{{CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, {8, 0}},
+                                    {CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, {8, 0}},
+                                    {kAScaleMode, {4, kScalar}},
+                                    {kBScaleMode, {4, kScalar}},
+                                    {CUBLASLT_MATMUL_DESC_FAST_ACCUM, {1, 0}},
                                     {CUBLASLT_MATMUL_DESC_TRANSA, {4, CUBLAS_OP_N}},
                                     {CUBLASLT_MATMUL_DESC_TRANSB, {4, CUBLAS_OP_N}},
                                     {CUBLASLT_MATMUL_DESC_EPILOGUE, {4, CUBLASLT_EPILOGUE_DEFAULT}},
@@ -84,6 +95,54 @@ cublasStatus_t set(void* handle, int name, const void* value, std::size_t bytes)
   });
 }
 
+float from_e4m3(std::uint8_t bits) {
+  const int exponent = bits >> 3U & 15;
+  const int fraction = bits & 7;
+  if (exponent == 15 && fraction == 7) return NAN;
+  const float size = static_cast<float>(exponent == 0 ? 2 * fraction : (8 + fraction) << exponent);
+  return (bits < 128 ? size : -size) / 1024;
+}
+
+/// The scales of one fp8 operand. `outer` counts its lines, and `inner` runs along the summed axis.
+struct Scales {
+  const void* data = nullptr;
+  std::uint64_t mode = kScalar;
+  std::int64_t outer_size = 0;
+  std::int64_t inner_size = 0;
+
+  [[nodiscard]] float of_line(std::int64_t outer) const {
+    return mode == kOuterVector ? static_cast<const float*>(data)[outer] : 1;
+  }
+
+  [[nodiscard]] float of_element(std::int64_t outer, std::int64_t inner) const {
+    if (mode != kBlocksOf32) return 1;
+    const int biased = exponent(outer, inner / 32);
+    return biased == 255 ? NAN : std::ldexp(1.0F, biased - 127);
+  }
+
+  void check() const {
+    if (mode == kScalar) return;
+    const std::int64_t lines = round_up(outer_size, 128);
+    const std::int64_t bytes = mode == kOuterVector ? 4 * outer_size : lines * blocks();
+    require(is_on_device(data, bytes), "scales that are not within device memory");
+    for (std::int64_t at = 0; mode == kBlocksOf32 && at < bytes; ++at) {
+      const bool is_real = at / blocks() < outer_size && at % blocks() * 32 < inner_size;
+      require(is_real || exponent(at / blocks(), at % blocks()) == 0,
+              "a tile of block scales that is not filled up with zeros");
+    }
+  }
+
+ private:
+  [[nodiscard]] std::int64_t blocks() const { return round_up(ceil_div(inner_size, 32), 4); }
+
+  /// As in the manual's "1D Block Scaling Factors Layout".
+  [[nodiscard]] int exponent(std::int64_t outer, std::int64_t block) const {
+    const std::int64_t tile = (block / 4 * 4 + outer / 128 * blocks()) * 128;
+    const std::int64_t within = outer % 32 * 16 + outer % 128 / 32 * 4 + block % 4;
+    return static_cast<const std::uint8_t*>(data)[tile + within];
+  }
+};
+
 /// An operand after its transposition.
 struct View {
   Elements elements;
@@ -101,11 +160,19 @@ struct View {
     return transposed ? col + row * layout.leading : row + col * layout.leading;
   }
   [[nodiscard]] float at(std::int64_t row, std::int64_t col) const {
-    return elements.get(index(row, col));
+    return is_fp8() ? from_e4m3(static_cast<std::uint8_t*>(elements.data)[index(row, col)])
+                    : elements.get(index(row, col));
+  }
+  [[nodiscard]] bool is_fp8() const { return layout.type == CUDA_R_8F_E4M3; }
+  [[nodiscard]] std::size_t element_bytes() const {
+    return is_fp8() ? 1 : elements.element_bytes();
   }
   [[nodiscard]] bool is_in_place() const {
-    return is_on_device(elements.data,
-                        (index(rows() - 1, cols() - 1) + 1) * elements.element_bytes());
+    return is_on_device(elements.data, (index(rows() - 1, cols() - 1) + 1) * element_bytes());
+  }
+  [[nodiscard]] bool is_on_16_bytes() const {
+    return is_aligned(elements.data, 16) &&
+           (layout.rows | layout.leading) * element_bytes() % 16 == 0;
   }
 };
 
@@ -114,40 +181,71 @@ struct Product {
   View b;
   View c;
   View d;
+  Scales a_scales;
+  Scales b_scales;
   Elements bias;
 
   Product(const void* operation, std::array<const void*, 4> data, std::array<void*, 4> layouts)
       : a(data[0], layouts[0], get(operation, CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T),
         b(data[1], layouts[1], get(operation, CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_T),
         c(data[2], layouts[2]),
-        d(data[3], layouts[3]) {
+        d(data[3], layouts[3]),
+        a_scales{std::bit_cast<void*>(get(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER)),
+                 get(operation, kAScaleMode), a.rows(), a.cols()},
+        b_scales{std::bit_cast<void*>(get(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER)),
+                 get(operation, kBScaleMode), b.cols(), b.rows()} {
     require(a.cols() == b.rows() && a.rows() == d.rows() && b.cols() == d.cols(),
             "a product of matrices whose sizes do not fit");
     require(a.layout.type == b.layout.type && c.layout == d.layout &&
-                (d.layout.type == a.layout.type || d.layout.type == CUDA_R_32F),
+                (d.layout.type == (a.is_fp8() ? CUDA_R_16BF : a.layout.type) ||
+                 d.layout.type == CUDA_R_32F),
             "a product of types that cuBLASLt does not combine");
+    check_fp8_rules();
     if (get(operation, CUBLASLT_MATMUL_DESC_EPILOGUE) != CUBLASLT_EPILOGUE_BIAS) return;
     bias = {std::bit_cast<void*>(get(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER)),
-            d.elements.is_bf16};
+            d.elements.is_bf16 || a.is_fp8()};
     require(bias.data != nullptr, "a bias epilogue without its pointer");
+  }
+
+  void check_fp8_rules() const {
+    require(a_scales.mode == b_scales.mode, "operands with different modes of scaling");
+    for (const Scales& scales : {a_scales, b_scales}) {
+      require(a.is_fp8() || scales.data == nullptr, "scales for a product that is not in fp8");
+      require((scales.mode == kScalar) == (scales.data == nullptr) && is_aligned(scales.data, 16),
+              "scales that are missing or misaligned, or scalar, which the double lacks");
+    }
+    if (!a.is_fp8()) return;
+    const int major = controls().major_capability;
+    require(a.transposed && !b.transposed, "an fp8 product that is not TN");
+    require(a.is_on_16_bytes() && b.is_on_16_bytes() && d.is_on_16_bytes(),
+            "an fp8 product with a size or a pointer that is not a multiple of 16 bytes");
+    require(major >= 9 && a_scales.mode != (major == 9 ? kBlocksOf32 : kOuterVector),
+            "an fp8 product that this GPU lacks");
   }
 
   void run(float alpha, float beta) const {
     require(a.is_in_place() && b.is_in_place() && c.is_in_place() && d.is_in_place() &&
                 (bias.data == nullptr || is_on_device(bias.data, d.rows() * bias.element_bytes())),
             "an operand of a product is not within device memory");
+    a_scales.check();
+    b_scales.check();
     const std::int64_t rows = d.rows();
     std::vector<float> left(rows * a.cols());
-    for (std::int64_t i = 0; i < std::ssize(left); ++i) left[i] = a.at(i % rows, i / rows);
+    for (std::int64_t k = 0; k < a.cols(); ++k) {
+      for (std::int64_t row = 0; row < rows; ++row) {
+        left[k * rows + row] = a.at(row, k) * a_scales.of_element(row, k);
+      }
+    }
+    std::vector<float> sums;
     for (std::int64_t col = 0; col < d.cols(); ++col) {
-      std::vector<float> sums(rows);
+      sums.assign(rows, 0);
       for (std::int64_t k = 0; k < a.cols(); ++k) {
-        const float factor = b.at(k, col);
+        const float factor = b.at(k, col) * b_scales.of_element(col, k);
         for (std::int64_t row = 0; row < rows; ++row) sums[row] += left[k * rows + row] * factor;
       }
       for (std::int64_t row = 0; row < rows; ++row) {
-        d.elements.set(d.index(row, col), alpha * sums[row] +
-                                              (beta != 0 ? beta * c.at(row, col) : 0) +
+        const float scaled = alpha * sums[row] * a_scales.of_line(row) * b_scales.of_line(col);
+        d.elements.set(d.index(row, col), scaled + (beta != 0 ? beta * c.at(row, col) : 0) +
                                               (bias.data != nullptr ? bias.get(row) : 0));
       }
     }
@@ -179,7 +277,8 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
                       leading};
     require(rows > 0 && cols > 0 && leading >= made.rows,
             "a leading dimension below the row count");
-    require(type == CUDA_R_32F || type == CUDA_R_16BF, "a type that the double lacks");
+    require(type == CUDA_R_32F || type == CUDA_R_16BF || type == CUDA_R_8F_E4M3,
+            "a type that the double lacks");
     create(layout, made, {});
   });
 }
@@ -268,19 +367,18 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
       product.a.transposed = false;
     }
 
-    const bool on_device =
-        get(operation, CUBLASLT_MATMUL_DESC_POINTER_MODE) == CUBLASLT_POINTER_MODE_DEVICE;
-    const auto read = [=](const void* scalar) {
-      require(is_on_device(scalar, sizeof(float)) == on_device,
-              "a scalar against its pointer mode");
-      return *static_cast<const float*>(scalar);
-    };
-    const auto read_both = [=] { return std::pair(read(alpha), read(beta)); };
-    enqueue(stream, [=, early = on_device ? std::pair(0.0F, 0.0F) : read_both()] {
+    if (product.a.is_fp8()) ++observations().fp8_products[static_cast<int>(product.a_scales.mode)];
+
+    const auto read = [](const void* scalar) { return *static_cast<const float*>(scalar); };
+    enqueue(stream, [=, first = read(alpha), second = read(beta)] {
       require(is_on_device(workspace, workspace_bytes), "a workspace not within device memory");
+      for (const View& view : {product.a, product.b, product.d}) {
+        const auto* start = static_cast<std::byte*>(workspace);
+        require(view.elements.data < start || view.elements.data >= start + workspace_bytes,
+                "an operand within the workspace");
+      }
       std::fill_n(static_cast<std::byte*>(workspace), std::min<std::size_t>(workspace_bytes, 4096),
                   kGarbage);
-      const auto [first, second] = on_device ? read_both() : early;
       product.run(first, second);
       return true;
     });

@@ -48,7 +48,8 @@ void unpoison(const std::byte* memory, std::size_t bytes) {
 
 Controls starting_controls() {
   const bool reversed = std::getenv("TROUPE_EMULATION_REVERSED") != nullptr;
-  return {.order = reversed ? Order::kReversed : Order::kForward};
+  return {.order = reversed ? Order::kReversed : Order::kForward,
+          .major_capability = std::getenv("TROUPE_EMULATION_BLACKWELL") != nullptr ? 10 : 9};
 }
 
 }  // namespace

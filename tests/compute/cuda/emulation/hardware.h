@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -20,13 +21,16 @@ cudaError_t launch_kernel(const void* kernel, dim3 grid, dim3 block, std::size_t
 // The instructions as the PTX manual defines them.
 void ldmatrix(std::uint32_t* to, const void* row, bool transposed);
 void mma(float* sums, const LaneWords& operands);
+std::uint32_t cvt_e4m3(float value);
 
 }  // namespace troupe::emulation
 
 // NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
 #undef __forceinline__
+#undef __grid_constant__
 #undef __launch_bounds__
 #define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define TROUPE_UNROLL
 #define TROUPE_NO_UNROLL
@@ -54,6 +58,17 @@ T __shfl_xor_sync(unsigned /*whole_warp*/, T value, int distance) {
   return value;
 }
 
+inline std::uint32_t __reduce_max_sync(unsigned /*whole_warp*/, std::uint32_t value) {
+  for (const emulation::LaneWords& words : emulation::exchange_in_warp({value})) {
+    value = std::max(value, words[0]);
+  }
+  return value;
+}
+
+inline std::uint32_t __vmaxu2(std::uint32_t a, std::uint32_t b) {
+  return std::max(a & 0xFFFF0000U, b & 0xFFFF0000U) | std::max(a & 0xFFFFU, b & 0xFFFFU);
+}
+
 inline float __uint_as_float(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 inline std::uint32_t __float_as_uint(float value) { return std::bit_cast<std::uint32_t>(value); }
 // NOLINTEND(readability-identifier-naming)
@@ -69,6 +84,11 @@ inline void* shared_memory() { return emulation::running.shared_memory; }
 
 inline std::uint32_t round_pair(float low, float high) {
   return Bfloat16::from(low).bits | std::uint32_t{Bfloat16::from(high).bits} << 16U;
+}
+
+inline std::uint32_t round_to_fp8(float a, float b, float c, float d) {
+  using emulation::cvt_e4m3;
+  return cvt_e4m3(a) | cvt_e4m3(b) << 8U | cvt_e4m3(c) << 16U | cvt_e4m3(d) << 24U;
 }
 
 /// The bytes arrive as late as they may.

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <memory>
 #include <sstream>
 #include <vector>
@@ -24,11 +25,28 @@ struct Member {
   int size = 0;
   bool aborted = false;
   std::int64_t calls = 0;
+  /// The copies so far between two ranks, by sender and receiver.
+  std::map<std::pair<int, int>, std::int64_t> copies;
 
   [[nodiscard]] fs::path letter(std::int64_t call, int from, int to) const {
     return folder / fmt::format("{}-{}.{}", call, from, to);
   }
+
+  void post(const std::string& bytes, const fs::path& path) const {
+    const fs::path draft = letter(-1, rank, rank);
+    std::ofstream(draft, std::ios::binary) << bytes;
+    std::error_code gone;  // With a rank that has given up.
+    fs::rename(draft, path, gone);
+  }
 };
+
+std::optional<std::string> take_letter(const fs::path& path) {
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) return std::nullopt;
+  std::string bytes = (std::ostringstream() << file.rdbuf()).str();
+  fs::remove(path);
+  return bytes;
+}
 
 /// One rank's side of one call: it sends each rank, itself included, the same bytes.
 class Exchange {
@@ -39,18 +57,11 @@ class Exchange {
   /// Every rank's bytes, once all have come.
   std::optional<std::vector<std::string>> attempt(const std::string& mine) {
     const Member& self = *member_;
-    for (; sent_ < self.size; ++sent_) {
-      const fs::path draft = self.letter(-1, self.rank, self.rank);
-      std::ofstream(draft, std::ios::binary) << mine;
-      std::error_code gone;  // With a rank that has given up.
-      fs::rename(draft, self.letter(call_, self.rank, sent_), gone);
-    }
+    for (; sent_ < self.size; ++sent_) self.post(mine, self.letter(call_, self.rank, sent_));
     while (std::ssize(received_) < self.size) {
-      const fs::path path = self.letter(call_, static_cast<int>(received_.size()), self.rank);
-      const std::ifstream file(path, std::ios::binary);
-      if (!file) return std::nullopt;
-      received_.push_back((std::ostringstream() << file.rdbuf()).str());
-      fs::remove(path);
+      auto bytes = take_letter(self.letter(call_, static_cast<int>(received_.size()), self.rank));
+      if (!bytes) return std::nullopt;
+      received_.push_back(std::move(*bytes));
     }
     return received_;
   }
@@ -156,6 +167,25 @@ ncclResult_t start(const Collective& collective, ncclRedOp_t op, ncclComm_t comm
   });
 }
 
+/// `attempt` is given the copy's letter, and tells whether it is done.
+template <class Attempt>
+ncclResult_t start_copy(int from, int to, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream,
+                        Attempt attempt) {
+  return call([&] {
+    require(type == ncclUint8 && from != to, "a copy that the double lacks");
+    require(group_depth > 0, "a copy outside a group, where two could wait for each other");
+    require(comm->unfinished.empty(), "a call to NCCL while another is in progress");
+    require(!is_capturing(stream), "a captured copy, which both ranks would have to capture");
+    // Numbers below -1 keep these letters apart from the collectives'.
+    const fs::path letter = comm->member->letter(-2 - comm->member->copies[{from, to}]++, from, to);
+    grouped.emplace_back(comm, [=, member = comm->member] {
+      enqueue(stream, [=] { return member->aborted || attempt(letter); });
+      return true;
+    });
+    return ncclSuccess;
+  });
+}
+
 void leave(ncclComm_t comm) {
   Member& member = *comm->member;
   member.aborted = true;
@@ -238,6 +268,27 @@ ncclResult_t ncclBroadcast(const void* from, void* to, std::size_t count, ncclDa
 ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   return start({from, to, count, type, kEveryRank, kEveryRank}, op, comm, stream);
+}
+
+ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  const auto attempt = [=, member = comm->member](const fs::path& letter) {
+    require(is_on_device(from, count), "a sent buffer is not within device memory");
+    member->post({static_cast<const char*>(from), count}, letter);
+    return true;
+  };
+  return start_copy(comm->member->rank, peer, type, comm, stream, attempt);
+}
+
+ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return start_copy(peer, comm->member->rank, type, comm, stream, [=](const fs::path& letter) {
+    require(is_on_device(to, count), "a receiving buffer is not within device memory");
+    const auto bytes = take_letter(letter);
+    require(!bytes || bytes->size() == count, "the two sides of a copy differ in size");
+    if (bytes) std::memcpy(to, bytes->data(), count);
+    return bytes.has_value();
+  });
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {

@@ -245,8 +245,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  return call([&] { *event = new CUevent_st; });
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return call([&] {
+    *event = new CUevent_st;
+    (*event)->is_timed = (flags & cudaEventDisableTiming) == 0;
+  });
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
@@ -255,6 +258,13 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return call([&] {
     require(stream != nullptr && !stream->capture, "an event on the default or a capturing stream");
     require(event->gpu == stream->timeline->gpu, "an event on a stream of another GPU");
+    if (event->is_timed) {
+      event->reached = std::make_shared<decltype(event->reached)::element_type>();
+      enqueue(stream, [reached = event->reached] {
+        *reached = std::chrono::steady_clock::now();
+        return true;
+      });
+    }
     event->mark = end_of(stream->timeline);
   });
 }
@@ -280,6 +290,16 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return block_on([&] {
     ++observations().host_waits;
     return advance_to(event->mark);
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return call_outside_capture([&] {
+    require(start->reached && end->reached, "timing an event that is untimed or was not recorded");
+    if (!*start->reached || !*end->reached) return cudaErrorNotReady;
+    *milliseconds =
+        std::chrono::duration<float, std::milli>(**end->reached - **start->reached).count();
+    return cudaSuccess;
   });
 }
 

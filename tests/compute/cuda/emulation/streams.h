@@ -1,6 +1,7 @@
 // The objects behind the CUDA runtime's handles.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -56,5 +57,8 @@ struct CUstream_st : troupe::emulation::Counted {
 struct CUevent_st : troupe::emulation::Counted {
   int gpu = troupe::emulation::current_gpu();
   troupe::emulation::Mark mark;
+  bool is_timed = false;
+  /// When its stream reached it, if it is timed and has been recorded.
+  std::shared_ptr<std::optional<std::chrono::steady_clock::time_point>> reached;
 };
 // NOLINTEND(readability-identifier-naming)

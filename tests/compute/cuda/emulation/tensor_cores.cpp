@@ -1,7 +1,10 @@
 // In the PTX manual's terms, lane l is thread l % 4 of group l / 4. A register holds two 16-bit
 // values, the earlier in its low half.
+#include <cuda_fp8.h>
+
 #include <cstdlib>
 
+#include "tests/compute/cuda/emulation/controls.h"
 #include "tests/compute/cuda/emulation/hardware.h"
 
 namespace troupe::emulation {
@@ -47,6 +50,11 @@ void mma(float* sums, const LaneWords& operands) {
       sums[i] += dot_of_pairs(a[i / 2], b[4]) + dot_of_pairs(a[i / 2 + 2], b[5]);
     }
   }
+}
+
+std::uint32_t cvt_e4m3(float value) {
+  if (controls().major_capability < 9) std::abort();
+  return __nv_cvt_float_to_fp8(value, __NV_SATFINITE, __NV_E4M3);
 }
 
 }  // namespace troupe::emulation
