@@ -1,5 +1,7 @@
 #include "compute/learner.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -44,6 +46,18 @@ void count_right(const Batch& batch, std::span<const std::int32_t> ranks, LossSu
   }
 }
 
+/// Throws InputError if the device lacks the kind that training asks for.
+bool uses_eight_bit(const LearnerOptions& options, const DeviceInfo& device) {
+  if (!options.trains || options.eight_bit == EightBit::kNone) return false;
+  if (options.eight_bit == device.eight_bit) return true;
+  const bool wants_int8 = options.eight_bit == EightBit::kInt8;
+  const char* other = wants_int8 ? "fp8, " : "int8, ";
+  throw InputError(fmt::format(
+      "train.precision={}, and cannot run on {}; use {}bf16 or auto",
+      wants_int8 ? "int8 needs a CPU with VNNI or AMX" : "fp8 needs a Hopper GPU or later",
+      device.description, device.eight_bit == EightBit::kNone ? "" : other));
+}
+
 template <class T>
 void upload_value(Backend& backend, T* to, const T& value) {
   backend.upload(to, std::as_bytes(std::span(&value, 1)));
@@ -63,6 +77,7 @@ struct Learner::Parts : Network {
       : Network(device, options),
         key(key_from_seed(options.seed)),
         recompute(options.recompute),
+        eight_bit(uses_eight_bit(options, device.info())),
         optimizer(options.trains ? make_optimizer(options, backend, layout, store) : nullptr),
         scalar_memory(allocate_zeros(backend, sizeof(Scalars))),
         scalars(reinterpret_cast<Scalars*>(scalar_memory.get())),
@@ -133,6 +148,7 @@ struct Learner::Parts : Network {
   std::int64_t id = next_id();
   RandomKey key;
   bool recompute;
+  bool eight_bit;
   /// Null unless the learner trains.
   std::unique_ptr<Optimizer> optimizer;
   DeviceMemory scalar_memory;
@@ -202,7 +218,11 @@ void Learner::accumulate(const Batch& batch, const MicroBatchPlace& place) {
     if (place.first) p.backend.zero(&p.scalars->totals, sizeof(StepTotals));
     if (place.first && p.has_peers()) p.backend.zero(&p.scalars->own_loss, sizeof(double));
     p.store.begin_gradients(place.first, place.last);
-    p.forward(sent, {.gradients = true, .recompute = p.recompute, .micro_batch = p.micro_batch},
+    p.forward(sent,
+              {.gradients = true,
+               .recompute = p.recompute,
+               .micro_batch = p.micro_batch,
+               .eight_bit = p.eight_bit},
               &p.scalars->totals);
     p.tape.backward();
     p.store.end_gradients();

@@ -40,7 +40,8 @@ compute::DeviceOptions device_options(const Settings& settings) {
   return {.choice = settings.run.device,
           .threads = static_cast<int>(settings.run.threads),
           .share_gpu = settings.run.share_gpu,
-          .timeout_s = settings.parallel.timeout_s};
+          .timeout_s = settings.parallel.timeout_s,
+          .eight_bit = eight_bit_of(settings.train.precision) != compute::EightBit::kNone};
 }
 
 compute::LearnerOptions learner_options(const Settings& settings, DType precision) {

@@ -33,7 +33,7 @@ Names device_names() { return {"auto", "cpu", "cuda"}; }
 Names precision_names() { return {"auto", "fp32", "bf16", "int8", "fp8"}; }
 Names schedule_names() { return {"constant", "cosine", "linear", "wsd", "noam"}; }
 Names activation_names() { return {"gelu", "relu", "swiglu", "geglu"}; }
-Names optimizer_names() { return {"adamw", "adafactor"}; }
+Names optimizer_names() { return {"adamw", "adafactor", "muon"}; }
 Names metric_names() { return {kMetricNames.begin(), kMetricNames.end()}; }
 Names sharding_names() { return {"optimizer", "full"}; }
 Names split_names() { return {"dev", "test"}; }
@@ -48,13 +48,13 @@ Names model_names() {
 }
 
 template <class Section, class T, class Owner>
-Setting::Field field(Section Settings::* section, T Owner::* member) {
+Setting::Field field(Section Settings::*section, T Owner::*member) {
   return {[=](const Settings& all) { return Value(all.*section.*member); },
           [=](Settings& all, const Value& value) { all.*section.*member = std::get<T>(value); }};
 }
 
 template <class Section, class Enum, class Owner>
-Setting::Field field(Section Settings::* section, Enum Owner::* member, const Names& names) {
+Setting::Field field(Section Settings::*section, Enum Owner::*member, const Names& names) {
   return {[=](const Settings& all) {
             return Value(names.at(static_cast<std::size_t>(all.*section.*member)));
           },
@@ -226,7 +226,8 @@ std::vector<Setting> optimizer_section() {
   constexpr auto kIn = &Settings::optimizer;
   return {
       {"optimizer.name", field(kIn, &S::name, optimizer_names()), choice(optimizer_names), kRefused,
-       "The update rule."},
+       "The update rule. muon is for the hidden matrices, and leaves the rest to adamw.",
+       "preset, or adamw"},
       {"optimizer.lr", field(kIn, &S::lr), number(0, kLargestFloat), kAccepted,
        "The peak learning rate.", "preset"},
       {"optimizer.min_lr", field(kIn, &S::min_lr), number(0), kAccepted,
@@ -251,6 +252,12 @@ std::vector<Setting> optimizer_section() {
        "Decoupled decay of matrices. Biases and norm gains have none."},
       {"optimizer.clip", field(kIn, &S::clip), number(0, kLargestFloat), kAccepted,
        "The bound on the gradient's global norm. 0 is off."},
+      {"optimizer.muon_momentum", field(kIn, &S::muon_momentum), kFraction, kAccepted,
+       "muon: the decay of a hidden matrix's Nesterov momentum."},
+      {"optimizer.muon_scale", field(kIn, &S::muon_scale), positive(1e6), kAccepted,
+       "muon: the root mean square of a hidden matrix's update, as a multiple of the rate."},
+      {"optimizer.muon_iterations", field(kIn, &S::muon_iterations), integer(1, 32), kAccepted,
+       "muon: the Newton-Schulz iterations that orthogonalize an update."},
   };
 }
 
@@ -308,6 +315,10 @@ std::vector<Setting> debug_section() {
 
 /// Looks at the key alone first, so that "lr" and "train.lr" both lead to "optimizer.lr".
 std::string nearest_setting(std::string_view name) {
+  for (const std::string_view chief :
+       {"run.dir", "model.hparams", "data.train", "optimizer.name"}) {
+    if (name == chief.substr(0, chief.find('.'))) return std::string(chief);
+  }
   const std::string_view key = name.substr(name.rfind('.') + 1);
   Names all;
   Names same_key;
@@ -340,6 +351,8 @@ const std::vector<Setting>& settings_table() {
 const Setting& find_setting(std::string_view name) {
   const auto found = std::ranges::find(settings_table(), name, &Setting::name);
   if (found != settings_table().end()) return *found;
+  if (name == "kind")
+    throw InputError("kind belongs in a cluster file, which is for troupe launch");
   throw InputError(
       fmt::format("unknown setting {:?}; did you mean '{}'?", name, nearest_setting(name)));
 }

@@ -1,21 +1,11 @@
 #include "compute/optim/adafactor.h"
 
-#include <algorithm>
-
 namespace troupe::compute {
 namespace {
 
 constexpr const char* kRowSlot = "v_row";
 constexpr const char* kColumnSlot = "v_column";
 constexpr const char* kVectorSlot = "v";
-
-/// The rows of each logical matrix, or of each logical vector.
-std::vector<Range> parts_of(const ParameterSpec& spec) {
-  if (spec.parts.empty()) return {{0, spec.rows()}};
-  std::vector<Range> parts(spec.parts.size());
-  std::ranges::transform(spec.parts, parts.begin(), &LogicalMatrix::rows);
-  return parts;
-}
 
 /// One for the rows, and one for each column of a matrix.
 std::int64_t totals_per_part(const ParameterSpec& spec) {
@@ -26,10 +16,10 @@ std::int64_t totals_per_part(const ParameterSpec& spec) {
 
 Adafactor::Adafactor(Backend& backend, const ParameterLayout& layout, WeightStore& store,
                      const AdamWSettings& settings)
-    : Optimizer("adafactor", backend, layout, store, settings) {
+    : Optimizer(backend, layout, store, settings) {
   for (const ParameterGroup& group : layout.groups()) {
     for (const Parameter& parameter : group.parameters()) {
-      const std::int64_t parts = std::ssize(parts_of(parameter.spec));
+      const std::int64_t parts = std::ssize(logical_parts(parameter.spec));
       moment_total_count_ += parts * totals_per_part(parameter.spec);
       part_count_ += parts;
     }
@@ -53,7 +43,7 @@ void Adafactor::add_blocks(const Parameter& parameter, Totals& next) {
   const ParameterGroup& group = layout_.groups()[parameter.group];
   const int rank = backend_.collectives().rank();
   const Range owned = group.owned_rows(parameter, rank);
-  const std::vector<Range> parts = parts_of(spec);
+  const std::vector<Range> parts = logical_parts(spec);
   const Totals first = next;
   next.moments += std::ssize(parts) * totals_per_part(spec);
   next.update_squares += std::ssize(parts);
@@ -68,19 +58,14 @@ void Adafactor::add_blocks(const Parameter& parameter, Totals& next) {
 
   Range owned_columns;
   for (std::int64_t p = 0; p < std::ssize(parts); ++p) {
-    const Range rows{std::max(parts[p].begin, owned.begin), std::min(parts[p].end, owned.end)};
+    const Range rows = overlap(parts[p], owned);
     if (rows.empty()) continue;
-    const auto rows_in = [&](const Matrix& share) {
-      if (!share) return Matrix{};
-      const std::int64_t start = parameter.offset + rows.begin * cols - group.share(rank).begin;
-      return Matrix::dense(share.slice_cols(start, 0).data, share.dtype, rows.size(), cols);
-    };
     const bool has_columns = spec.is_matrix() && rows.begin == parts[p].begin;
     if (has_columns) owned_columns = {owned_columns.empty() ? p : owned_columns.begin, p + 1};
     double* totals = first.moments + p * totals_per_part(spec);
-    blocks_.push_back({.gradients = rows_in(store_.gradient_share(group)),
-                       .weights = rows_in(store_.master_share(group)),
-                       .rounded = rows_in(store_.rounded_share(group)),
+    blocks_.push_back({.gradients = rows_in(store_.gradient_share(group), parameter, rows),
+                       .weights = rows_in(store_.master_share(group), parameter, rows),
+                       .rounded = rows_in(store_.rounded_share(group), parameter, rows),
                        .all_rows = parts[p].size(),
                        .factored = spec.is_matrix(),
                        .row_moments = row_moments + (rows.begin - owned.begin),
@@ -100,7 +85,11 @@ void Adafactor::add_blocks(const Parameter& parameter, Totals& next) {
 std::vector<SlotSpec> Adafactor::slots(const ParameterSpec& parameter) const {
   if (!parameter.is_matrix()) return {{kVectorSlot, parameter.shape}};
   return {{kRowSlot, {parameter.rows()}},
-          {kColumnSlot, {std::ssize(parts_of(parameter)), parameter.row_size()}}};
+          {kColumnSlot, {std::ssize(logical_parts(parameter)), parameter.row_size()}}};
+}
+
+std::string_view Adafactor::op_name(const ParameterSpec& /*parameter*/) const {
+  return "adafactor";
 }
 
 void Adafactor::apply(UpdatePlan* plan) {

@@ -20,7 +20,6 @@ class Adafactor final : public Optimizer {
             const AdamWSettings& settings);
 
   [[nodiscard]] std::vector<SlotSpec> slots(const ParameterSpec& parameter) const override;
-  [[nodiscard]] std::vector<StatePiece> state() const override { return state_; }
 
  private:
   /// Places in the two arrays that the ranks add up.
@@ -34,6 +33,7 @@ class Adafactor final : public Optimizer {
   T* allocate(std::int64_t count);
   /// Moves `next` past the parameter, whether or not this rank owns any of it.
   void add_blocks(const Parameter& parameter, Totals& next);
+  [[nodiscard]] std::string_view op_name(const ParameterSpec& parameter) const override;
   void apply(UpdatePlan* plan) override;
 
   std::vector<DeviceMemory> memory_;
@@ -44,7 +44,6 @@ class Adafactor final : public Optimizer {
   std::int64_t part_count_ = 0;
   /// This rank's rows of each of those.
   std::vector<AdafactorArgs> blocks_;
-  std::vector<StatePiece> state_;
 };
 
 /// Runs a stage's kernel, and adds this rank's part to `row_total` or `update_squares` if the stage

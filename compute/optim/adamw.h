@@ -8,23 +8,26 @@
 namespace troupe::compute {
 
 /// AdamW (Loshchilov and Hutter, 2019).
-class AdamW final : public Optimizer {
+class AdamW : public Optimizer {
  public:
+  /// Without `takes_hidden`, it leaves the hidden matrices alone and keeps nothing for them.
   AdamW(Backend& backend, const ParameterLayout& layout, WeightStore& store,
-        const AdamWSettings& settings);
+        const AdamWSettings& settings, bool takes_hidden = true);
 
   [[nodiscard]] std::vector<SlotSpec> slots(const ParameterSpec& parameter) const override;
-  [[nodiscard]] std::vector<StatePiece> state() const override;
+
+ protected:
+  [[nodiscard]] std::string_view op_name(const ParameterSpec& parameter) const override;
+  void apply(UpdatePlan* plan) override;
 
  private:
   static constexpr std::array<const char*, 2> kSlots = {"m", "v"};
 
-  void apply(UpdatePlan* plan) override;
-  /// Laid out like the group's master share.
-  [[nodiscard]] float* slot_share(const ParameterGroup& group, std::size_t slot) const;
-  void update_part(const ParameterGroup& group, Range part, float weight_decay, UpdatePlan* plan);
+  /// Of this rank's rows of `parameters`, which are neighbours in their group.
+  void add_run(const ParameterGroup& group, const std::vector<const Parameter*>& parameters);
 
-  std::vector<std::array<DeviceMemory, kSlots.size()>> slots_;
+  std::vector<DeviceMemory> moments_;
+  std::vector<AdamWArgs> runs_;
 };
 
 }  // namespace troupe::compute

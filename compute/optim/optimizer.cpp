@@ -4,6 +4,7 @@
 
 #include "compute/optim/adafactor.h"
 #include "compute/optim/adamw.h"
+#include "compute/optim/muon.h"
 
 namespace troupe::compute {
 
@@ -23,7 +24,6 @@ void Optimizer::update(StepTotals* totals, UpdatePlan* plan) {
 void Optimizer::show_update(const Watcher& watcher, UpdatePlan* plan, double* scratch) const {
   const Operand rate("learning_rate", Matrix::dense(&plan->learning_rate, DType::kFloat32, 1, 1));
   const Operand squares("squares", Matrix::dense(scratch, DType::kFloat64, 1, 1));
-  const std::vector<StatePiece> pieces = state();
   for (const ParameterGroup& group : layout_.groups()) {
     for (const Parameter& parameter : group.parameters()) {
       const ParameterSpec& spec = parameter.spec;
@@ -43,20 +43,38 @@ void Optimizer::show_update(const Watcher& watcher, UpdatePlan* plan, double* sc
       const std::vector<SlotSpec> kept = slots(spec);
       std::vector<Operand> outputs = {owned("weights", store_.master_share(group))};
       for (const SlotSpec& slot : kept) {
-        const auto piece = std::ranges::find_if(pieces, [&](const StatePiece& candidate) {
+        const auto piece = std::ranges::find_if(state_, [&](const StatePiece& candidate) {
           return candidate.parameter == &spec && candidate.slot == slot.name;
         });
-        outputs.emplace_back(slot.name, piece != pieces.end() ? piece->matrix() : Matrix{}, &spec);
+        outputs.emplace_back(slot.name, piece != state_.end() ? piece->matrix() : Matrix{}, &spec);
       }
-      show(name_, spec.name, {gradient, rate}, outputs);
+      show(op_name(spec), spec.name, {gradient, rate}, outputs);
     }
   }
+}
+
+Matrix Optimizer::rows_in(const Matrix& share, const Parameter& parameter, Range rows) const {
+  if (!share) return {};
+  const std::int64_t cols = parameter.spec.row_size();
+  const Range own = layout_.groups()[parameter.group].share(backend_.collectives().rank());
+  void* first = share.slice_cols(parameter.offset + rows.begin * cols - own.begin, 0).data;
+  return Matrix::dense(first, share.dtype, rows.size(), cols);
+}
+
+std::vector<Range> logical_parts(const ParameterSpec& spec) {
+  if (spec.parts.empty()) return {{0, spec.rows()}};
+  std::vector<Range> parts(spec.parts.size());
+  std::ranges::transform(spec.parts, parts.begin(), &LogicalMatrix::rows);
+  return parts;
 }
 
 std::unique_ptr<Optimizer> make_optimizer(const LearnerOptions& options, Backend& backend,
                                           const ParameterLayout& layout, WeightStore& store) {
   if (options.optimizer_kind == OptimizerKind::kAdafactor) {
     return std::make_unique<Adafactor>(backend, layout, store, options.optimizer);
+  }
+  if (options.optimizer_kind == OptimizerKind::kMuon) {
+    return std::make_unique<Muon>(backend, layout, store, options);
   }
   return std::make_unique<AdamW>(backend, layout, store, options.optimizer);
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -209,6 +210,28 @@ TEST(HostCollectives, OnlyTheRanksWhoseOwnTermsWereNotFiniteAreTold) {
     EXPECT_EQ(std::isnan(notes[0]), rank == 1);
     EXPECT_EQ(std::isnan(notes[1]), rank == 2);
   });
+}
+
+// Each copy has more pieces than may be open at once, and all ranks both send and receive.
+TEST(HostCollectives, AnExchangeOfLongCopiesInARingEnds) {
+  constexpr std::size_t kBytes = (std::size_t{10} << 20U) + 3;
+  for (const bool apart : {false, true}) {
+    run_on_ranks(3, [&](Communicator& communicator) {
+      Wire wire(communicator, apart);
+      const auto collectives = make_host_collectives(wire);
+      const int rank = collectives->rank();
+      const int before = (rank + 2) % 3;
+      std::vector<std::byte> sent(kBytes, static_cast<std::byte>(1 + rank));
+      std::vector<std::byte> received(kBytes);
+      // The common list goes by sender.
+      std::vector<Transfer> sides = {{sent, (rank + 1) % 3, true}, {received, before, false}};
+      if (before < rank) std::swap(sides[0], sides[1]);
+      collectives->exchange(sides);
+      collectives->wait();
+      EXPECT_EQ(std::memcmp(received.data(), received.data() + 1, kBytes - 1), 0);
+      EXPECT_EQ(received.back(), static_cast<std::byte>(1 + before));
+    });
+  }
 }
 
 TEST(HostCollectives, BetweenHostsTheyAdvanceWhileTheRankDoesSomethingElse) {
