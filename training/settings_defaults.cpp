@@ -38,6 +38,27 @@ void default_to_preset_model(Draft& draft) {
   }
 }
 
+std::string_view optimizer_of(const Preset& preset) {
+  const auto own = preset.recipe.find("optimizer.name");
+  return own != preset.recipe.end() ? std::string_view(own->second) : "adamw";
+}
+
+/// A preset's Muon was tuned from scratch and at the preset's width, where it costs little.
+/// Settings of the optimizer that do not name it are taken to be AdamW's.
+bool leaves_presets_muon(const Draft& draft) {
+  const Preset& preset = preset_of(draft);
+  const Settings& settings = draft.settings;
+  if (optimizer_of(preset) != "muon") return false;
+  if (draft.decided.contains("optimizer.name")) {
+    return settings.optimizer.name != compute::OptimizerKind::kMuon;
+  }
+  return draft.fine_tunes || !settings.model.init_from.empty() ||
+         settings.model.width != preset.model.width ||
+         std::ranges::any_of(draft.decided, [](const std::string& name) {
+           return name.starts_with("optimizer.") && !name.starts_with("optimizer.muon_");
+         });
+}
+
 /// Whether the user has chosen something that this part of the preset's recipe does not go with.
 bool is_overruled(const Draft& draft, const std::string& name) {
   constexpr auto kRivals = std::to_array<std::pair<std::string_view, std::string_view>>(
@@ -48,6 +69,7 @@ bool is_overruled(const Draft& draft, const std::string& name) {
        {"optimizer.warmup_steps", "optimizer.schedule"},
        {"optimizer.decay_steps", "optimizer.schedule"},
        {"optimizer.min_lr", "optimizer.lr"}});
+  if (name.starts_with("optimizer.") && leaves_presets_muon(draft)) return true;
   if (draft.fine_tunes) return name != "optimizer.name";
   const auto& recipe = preset_of(draft).recipe;
   return std::ranges::any_of(kRivals, [&](const auto& rivals) {
@@ -100,10 +122,8 @@ std::int64_t fine_tuning_steps(const TrainSettings& train, std::int64_t rows) {
 double default_rate(const Draft& draft) {
   const Preset& preset = preset_of(draft);
   const compute::ModelConfig& model = draft.settings.model;
-  const auto own = preset.recipe.find("optimizer.name");
-  const bool preset_has_adafactor = own != preset.recipe.end() && own->second == "adafactor";
   if (draft.settings.optimizer.name == compute::OptimizerKind::kAdafactor) {
-    return preset_has_adafactor && !draft.fine_tunes ? preset.learning_rate : 1e-3;
+    return optimizer_of(preset) == "adafactor" && !draft.fine_tunes ? preset.learning_rate : 1e-3;
   }
   if (!draft.fine_tunes) return preset.learning_rate;
   // T5's weights are large, and need larger steps.
@@ -111,7 +131,13 @@ double default_rate(const Draft& draft) {
   return decimal(std::min(1e-4, 0.04 / static_cast<double>(model.width)), 1);
 }
 
-std::int64_t default_warmup(const Settings& settings) {
+std::int64_t default_warmup(const Draft& draft) {
+  const Settings& settings = draft.settings;
+  if (draft.preset_warmup) {
+    // The presets with a long warm-up were made for far longer runs than the default.
+    constexpr std::int64_t kShort = 100;
+    return std::min(*draft.preset_warmup, std::max(kShort, settings.train.steps / 4));
+  }
   // These two schedules do not depend on the run's length, so neither do their defaults.
   if (settings.optimizer.schedule == ScheduleKind::kConstant) return 0;
   if (settings.optimizer.schedule == ScheduleKind::kNoam) return 100;
@@ -131,7 +157,12 @@ void Draft::choose_model() {
   const Draft before = *this;
   for (const auto& [name, text] : preset_of(*this).recipe) {
     if (name == "train.seq_len" || is_overruled(before, name)) continue;
-    default_to(*this, name, find_setting(name).domain.parse(text));
+    const Value value = find_setting(name).domain.parse(text);
+    if (name == "optimizer.warmup_steps") {
+      preset_warmup = std::get<std::int64_t>(value);
+      continue;
+    }
+    default_to(*this, name, value);
     decided.insert(name);
   }
 }
@@ -155,7 +186,7 @@ void Draft::choose_recipe(const DataFacts& facts) {
   default_to(*this, "optimizer.lr", default_rate(*this));
   const bool is_noam = optimizer.schedule == ScheduleKind::kNoam;
   default_to(*this, "optimizer.min_lr", is_noam ? 0.0 : decimal(optimizer.lr / 10, 7));
-  default_to(*this, "optimizer.warmup_steps", default_warmup(settings));
+  default_to(*this, "optimizer.warmup_steps", default_warmup(*this));
   if (optimizer.name == compute::OptimizerKind::kAdafactor) {
     // It clips its own updates.
     default_to(*this, "optimizer.clip", 0.0);

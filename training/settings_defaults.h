@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -27,6 +28,8 @@ struct Draft {
   std::set<std::string, std::less<>> decided;
   /// The weights are trained already, so the preset's recipe is not for them.
   bool fine_tunes = false;
+  /// It waits for the run's length.
+  std::optional<std::int64_t> preset_warmup;
 
   void choose_model();
   /// `train.seq_len`, `model.context` and `model.vocab`. It does not use `facts.rows`.

@@ -77,7 +77,11 @@ std::string presets_table() {
   std::string text =
       "\n## Presets\n\n"
       "What a preset also sets replaces the defaults above. Fine-tuning has\n"
-      "[defaults of its own](data.md#defaults-for-fine-tuning).\n\n"
+      "[defaults of its own](data.md#defaults-for-fine-tuning). A preset's warm-up of over 100 "
+      "steps\n"
+      "takes at most a quarter of the run. [Optimizers](optimizers.md#defaults) says when a "
+      "preset's\n"
+      "Muon applies; the learning rate in its column is AdamW's.\n\n"
       "| `model.hparams` | Layers | Width | Heads | Context | Vocabulary | Batch size | Learning "
       "rate | Also sets |\n|---|---|---|---|---|---|---|---|---|\n";
   for (const auto& [name, entry] : compute::presets().entries()) {

@@ -15,10 +15,9 @@ namespace {
 
 constexpr std::int64_t kLargestFile = 1 << 20;
 
-bool is_file(FileSystem& fs, const std::string& text) {
+bool exists(FileSystem& fs, const std::string& text) {
   try {
-    const auto status = fs.status(text);
-    return status && status->kind == FileKind::kFile;
+    return fs.status(text).has_value();
   } catch (const IoError&) {
     return false;  // Such as a list that is too long to be a name.
   }
@@ -27,20 +26,26 @@ bool is_file(FileSystem& fs, const std::string& text) {
 /// Files of a sweep often have an "=" in their path.
 bool names_a_file(FileSystem& fs, const std::string& argument) {
   return argument.find('=') == std::string::npos ||
-         (argument.ends_with(".toml") && is_file(fs, argument));
+         (argument.ends_with(".toml") && exists(fs, argument));
 }
 
 Assignments read_settings_file(FileSystem& fs, const std::string& path) {
+  constexpr std::string_view kElsewhere = "data goes in data.train=FILE, and a run in run.dir=DIR";
   const auto status = fs.status(path);
   if (!status || status->kind != FileKind::kFile) {
-    throw InputError(fmt::format("{:?} is neither a settings file nor section.key=value", path));
+    throw InputError(
+        fmt::format("{:?} is neither a settings file nor section.key=value; {}", path, kElsewhere));
   }
   if (status->size > kLargestFile) {
-    throw InputError(fmt::format(
-        "{:?} is over 1 MiB, too large for a settings file; data goes in data.train=FILE", path));
+    throw InputError(
+        fmt::format("{:?} is over 1 MiB, too large for a settings file; {}", path, kElsewhere));
   }
   try {
-    return read_toml(read_file(fs, path), path);
+    Assignments read = read_toml(read_file(fs, path), path);
+    if (!path.ends_with(".toml") && read.values.empty() && !read.problems.empty()) {
+      read.problems.back() += fmt::format("; {}", kElsewhere);
+    }
+    return read;
   } catch (const IoError& error) {
     throw InputError(error.what());
   }
@@ -49,8 +54,8 @@ Assignments read_settings_file(FileSystem& fs, const std::string& path) {
 /// Takes a TOML array, what a shell leaves of one, and paths between commas.
 std::vector<std::string> split_paths(FileSystem& fs, std::string text) {
   if (auto quoted = read_toml_strings(text)) return *quoted;
-  if (text.find(',') != std::string::npos && is_file(fs, text)) return {text};
-  if (text.starts_with('[') && text.ends_with(']') && !is_file(fs, text)) {
+  if (text.find(',') != std::string::npos && exists(fs, text)) return {text};
+  if (text.starts_with('[') && text.ends_with(']') && !exists(fs, text)) {
     text = text.substr(1, text.size() - 2);
   }
   std::vector<std::string> paths;
@@ -59,7 +64,16 @@ std::vector<std::string> split_paths(FileSystem& fs, std::string text) {
   return paths;
 }
 
-Value parse_argument(FileSystem& fs, const Domain& domain, const std::string& text) {
+Value parse_argument(FileSystem& fs, const Setting& setting, const std::string& text) {
+  const Domain& domain = setting.domain;
+  if (text.ends_with('\r')) {
+    throw InputError(
+        fmt::format("{:?} ends in a carriage return; save the script with Unix line ends", text));
+  }
+  if (setting.section() == "model" && domain.kind == Domain::Kind::kChoice &&
+      text.find('/') != std::string::npos) {
+    throw InputError(fmt::format("{:?} is a path, which goes in model.init_from", text));
+  }
   // A checkpoint stores the settings as TOML, which has no way to write other bytes.
   if (read_toml_strings(to_toml(text)) != std::vector{text}) {
     throw InputError(fmt::format("{:?} is not UTF-8", text));
@@ -83,7 +97,7 @@ Assignments read_arguments(FileSystem& fs, std::span<const std::string> argument
       const std::string name = argument.substr(0, equals);
       const Setting& setting = find_setting(name);
       place = name + ": ";
-      result.values[name] = parse_argument(fs, setting.domain, argument.substr(equals + 1));
+      result.values[name] = parse_argument(fs, setting, argument.substr(equals + 1));
     } catch (const InputError& error) {
       result.problems.push_back(place + error.what());
     }

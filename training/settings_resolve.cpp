@@ -188,6 +188,11 @@ void note_surprises(const Draft& given, const Origin& origin, Experiment& experi
       (asked.beta1 != plain.beta1 || asked.beta2 != plain.beta2 || asked.eps != plain.eps)) {
     experiment.notes.emplace_back("adafactor does not use optimizer.beta1, beta2 or eps");
   }
+  if (settings.optimizer.name != compute::OptimizerKind::kMuon &&
+      (asked.muon_momentum != plain.muon_momentum || asked.muon_scale != plain.muon_scale ||
+       asked.muon_iterations != plain.muon_iterations)) {
+    experiment.notes.emplace_back("the optimizer.muon_ settings need optimizer.name=muon");
+  }
   if (origin.pretrained && !given.decided.contains("data.tokenizer") &&
       experiment.dataset.tokenizer().is_bytes()) {
     experiment.notes.emplace_back(

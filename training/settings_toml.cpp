@@ -39,7 +39,9 @@ Value value_of(const toml::node& node, const Domain& domain) {
     return parse_paths(*paths);
   }
   if (const auto* text = node.as_string()) return domain.parse(text->get());
-  if (domain.kind == Kind::kPath || domain.kind == Kind::kText) {
+  // Unlike 1.10, these read back as they were written.
+  const bool is_word = node.is_integer() || node.is_boolean();
+  if (domain.kind == Kind::kPath || (domain.kind == Kind::kText && !is_word)) {
     throw InputError(print(node) + " is not text in quotes");
   }
   const auto* number = node.as_floating_point();

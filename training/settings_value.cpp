@@ -32,6 +32,8 @@ std::optional<T> read_number(std::string_view text) {
 /// Also takes "1e5", as far as a double holds whole numbers exactly.
 std::optional<std::int64_t> read_integer(std::string_view text) {
   if (const auto exact = read_number<std::int64_t>(text)) return exact;
+  // Where a point marks thousands, 2.000 is not 2.
+  if (text.ends_with(".000")) return std::nullopt;
   const auto number = read_number<double>(text);
   if (!number || *number != std::trunc(*number) || std::abs(*number) > 0x1p53) return std::nullopt;
   return static_cast<std::int64_t>(*number);

@@ -101,19 +101,45 @@ TEST(MemoryPlan, StateTakesTheDocumentedBytesPerParameter) {
   expect_bytes(4.0 / 8, 0, 0);
 }
 
+TEST(MemoryPlan, MuonHoldsLessThanAdamWAloneAndAboutAsMuchOnManyRanks) {
+  Workload workload = in_bf16("gpt2-xl", 512, 1024);
+  const auto bytes_per_share = [&](int ranks) {
+    const MemoryPlan plan = plan_memory(workload, gpus(ranks, 80));
+    return static_cast<double>(plan.optimizer * ranks) / static_cast<double>(plan.parameters);
+  };
+  workload.settings.optimizer.name = compute::OptimizerKind::kMuon;
+  EXPECT_NEAR(bytes_per_share(1), 4.25, 0.05);
+  EXPECT_NEAR(bytes_per_share(8), 7.5, 1);
+}
+
+TEST(MemoryPlan, CountsEightBitOperandsAndRefusesAKindThatTheDeviceLacks) {
+  Workload workload = in_bf16("gpt2", 8, 1024);
+  const MemoryPlan plain = plan_memory(workload, gpus(1, 80));
+  workload.settings.train.precision = Precision::kFp8;
+  EXPECT_NE(plan_memory(workload, gpus(1, 80)).activations, plain.activations);
+  workload.settings.train.precision = Precision::kInt8;
+  EXPECT_THAT([&] { plan_memory(workload, gpus(1, 80)); },
+              ::testing::ThrowsMessage<InputError>(HasSubstr("use fp8, bf16 or auto")));
+  workload.trains = false;
+  EXPECT_TRUE(plan_memory(workload, gpus(1, 80)).fits(gpus(1, 80)));
+}
+
 TEST(MemoryPlan, TheMicroBatchShrinksOnlyAsFarAsItMust) {
   Workload workload = in_bf16("gpt2", 512, 1024);
   const MemoryPlan roomy = plan_memory(workload, gpus(1, 80));
   EXPECT_EQ(roomy.micro_batch_size, 32);
   Machine exact = gpus(1, 0);
-  exact.device_bytes = roomy.on_device();
+  exact.device_bytes = roomy.on_device() / 100 * 106;
   EXPECT_EQ(plan_memory(workload, exact).micro_batch_size, 32);
+  exact.device_bytes = roomy.on_device() / 100 * 102;
+  EXPECT_LT(plan_memory(workload, exact).micro_batch_size, 32);
 
   const MemoryPlan tight = plan_memory(workload, gpus(1, 8));
   EXPECT_TRUE(tight.fits(gpus(1, 8)));
   workload.settings.train.micro_batch_size = tight.micro_batch_size + 1;
   EXPECT_FALSE(plan_memory(workload, gpus(1, 8)).fits(gpus(1, 8 * 0.95)));
   workload.settings.train.micro_batch_size = 32;
+  EXPECT_TRUE(plan_memory(workload, exact).fits(exact));
   EXPECT_THAT(remedies(workload, gpus(1, 8)),
               ElementsAre("train.micro_batch_size=0", "train.recompute=true"));
 }

@@ -113,6 +113,33 @@ TEST_F(SettingsTest, TakeNumbersAndFilesAsPeopleWriteThem) {
   EXPECT_EQ(given({"run.seed=9223372036854775807"}).run.seed, 9223372036854775807);
 }
 
+TEST_F(SettingsTest, TakeAnExistingPathWholeWhateverItsCharacters) {
+  for (const char* name : {"[2024]", "War, and Peace", "caf\xC3\xA9 {a,b}*?"}) {
+    const std::string folder = Path(dir_.write(Path(name) / "a.txt", "a")).parent_path();
+    EXPECT_THAT(given({"data.train=" + folder}).data.train, ElementsAre(folder));
+    const std::string file = dir_.write(Path(name) / "a.toml", "run.dir = '" + folder + "'\r\n");
+    EXPECT_EQ(given({file}).run.dir, folder);
+  }
+}
+
+TEST_F(SettingsTest, TextMayBeAnUnquotedWholeNumber) {
+  EXPECT_EQ(given({dir_.write("a.toml", "debug.watch = 12")}).debug.watch, "12");
+  EXPECT_THAT(refusal({dir_.write("a.toml", "debug.watch = 1.10")}), HasSubstr("text in quotes"));
+}
+
+TEST_F(SettingsTest, EightBitPrecisionsAreOnlyForTrainingAndMayChangeOnResume) {
+  const Origin origin = checkpoint({});
+  EXPECT_EQ(learner_options(origin.settings, DType::kBfloat16).eight_bit, compute::EightBit::kNone);
+  for (const std::string name : {"int8", "fp8"}) {
+    const Settings settings = resolved({"train.precision=" + name}, origin);
+    EXPECT_EQ(check_resume(origin.settings, settings).size(), 1);
+    compute::LearnerOptions options = learner_options(settings, DType::kBfloat16);
+    EXPECT_EQ(precision_name(options), name);
+    options.trains = false;
+    EXPECT_EQ(precision_name(options), "bf16");
+  }
+}
+
 TEST_F(SettingsTest, PathsStayText) {
   for (const std::string path :
        {"1e5", "true", "a b=c #d", "it's \"x\" \\n", "[x]", "\xC3\xA9\n"}) {
@@ -142,6 +169,12 @@ TEST_F(SettingsTest, RefuseWhatIsWrongAndSayWhatWouldDo) {
       {{"optimizer.schedule=cosin"}, "did you mean 'cosine'?"},
       {{"train.steps=1.5"}, "train.steps: \"1.5\" is not a whole number from 1"},
       {{"train.steps=1,000"}, "is not a whole number"},
+      {{"train.steps=2.000"}, "is not a whole number"},
+      {{"run.dir=out\r"}, "Unix line ends"},
+      {{"data=a.txt"}, "did you mean 'data.train'?"},
+      {{"model.name=models/gpt2"}, "goes in model.init_from"},
+      {{book_}, "data goes in data.train=FILE"},
+      {{dir_.write("cluster.toml", "kind = 'local'")}, "troupe launch"},
       {{"train.steps=1e99"}, "is not a whole number"},
       {{"train.steps="}, "is not a whole number"},
       {{"optimizer.lr=nan"}, "is not a number"},

@@ -21,7 +21,7 @@ constexpr std::int64_t kProgramBesideGpu = 1024 * kMiB;
 constexpr std::int64_t kGpuContextAndLibraries = 768 * kMiB;
 constexpr std::int64_t kNcclBuffers = 512 * kMiB;
 
-/// A micro-batch that has to shrink leaves this much of the memory, as those are only allowances.
+/// An automatic micro-batch leaves this much of the memory, as those are only allowances.
 constexpr double kUsableShare = 0.95;
 
 template <class Sequences>
@@ -164,9 +164,9 @@ MemoryPlan choose_micro_batch(const Rehearsal& rehearsal, const Workload& worklo
       machine.device.ample_tokens, compute::resolve(model_config(workload.settings)),
       workload.precision, train.seq_len);
   const MemoryPlan wanted = rehearsal.plan(largest_run(is_given ? train.micro_batch_size : ample));
-  if (is_given || wanted.fits(machine)) return wanted;
-
   const Machine usable = with_margin(machine);
+  if (is_given || wanted.fits(usable)) return wanted;
+
   std::int64_t fitting = 1;
   for (std::int64_t too_many = wanted.micro_batch_size; too_many - fitting > 1;) {
     const std::int64_t middle = (fitting + too_many) / 2;
