@@ -153,8 +153,8 @@ StateDiff restore_state(FileSystem& fs, const RestoreRequest& request) {
   std::vector<ReadTarget> targets;
   for (const Piece& piece : request.pieces) {
     const Slice rows = row_slice(whole_shape(request.layout, piece), piece.rows);
-    targets.push_back(
-        {matcher.sources.at(tensor_key(piece.variable, piece.slot)), rows, piece.values});
+    targets.push_back({matcher.sources.at(tensor_key(piece.variable, piece.slot)), rows,
+                       piece.values, piece.dtype == DType::kBfloat16});
   }
   bundle.read_into(targets, request.threads, request.upload);
   return matcher.report;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/dtype.h"
 #include "core/shape.h"
 
 namespace troupe::checkpoint {
@@ -42,6 +43,8 @@ struct Piece {
   Range rows;
   /// Dense floats, in host memory unless the call that takes the piece is given a way to copy them.
   void* values = nullptr;
+  /// Only a restore also takes bf16, to which it rounds.
+  DType dtype = DType::kFloat32;
 };
 
 }  // namespace troupe::checkpoint

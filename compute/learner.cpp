@@ -80,9 +80,10 @@ struct Learner::Parts : Network {
         eight_bit(uses_eight_bit(options, device.info())),
         optimizer(options.trains ? make_optimizer(options, backend, layout, store) : nullptr),
         scalar_memory(allocate_zeros(backend, sizeof(Scalars))),
-        scalars(reinterpret_cast<Scalars*>(scalar_memory.get())),
-        state(pieces_in(&WeightStore::master_share)) {
-    if (optimizer) std::ranges::copy(optimizer->state(), std::back_inserter(state));
+        scalars(reinterpret_cast<Scalars*>(scalar_memory.get())) {
+    if (!optimizer) return;
+    state = pieces_in(&WeightStore::master_share);
+    std::ranges::copy(optimizer->state(), std::back_inserter(state));
   }
 
   [[nodiscard]] std::vector<StatePiece> pieces_in(
@@ -183,6 +184,7 @@ std::span<const StatePiece> Learner::state() const { return parts_->state; }
 std::int64_t Learner::update_count() const { return parts_->update_count; }
 
 void Learner::initialize() {
+  parts_->require_training();
   const RandomKey key = parts_->key.named("weights");
   for (const StatePiece& piece : state()) {
     if (piece.slot.empty()) {

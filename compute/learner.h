@@ -40,8 +40,8 @@ struct LearnerOptions {
   /// Runs each block again in backward instead of keeping its activations.
   bool recompute = false;
   OptimizerKind optimizer_kind = OptimizerKind::kAdamW;
-  /// Off, there is no memory for gradients or the optimizer, and only `evaluate` and generation
-  /// work.
+  /// Off, the weights are kept only in `precision`, and only `evaluate` and generation work.
+  /// `state()` is then empty: fill each WeightStore::owned_master, and call `adopt_state`.
   bool trains = true;
   /// Only with bf16, and only in `accumulate`.
   EightBit eight_bit = EightBit::kNone;

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "compute/device.h"
+#include "compute/network.h"
 #include "compute/parallel/cores.h"
 #include "diagnostics/log.h"
 #include "training/batch_split.h"
@@ -30,6 +31,20 @@ LocalModel::Reader bundle_reader(FileSystem& fs, const Path& prefix) {
     diagnostics::log().warning(
         fmt::format("{} differs from the model:\n{}", prefix.string(), difference.describe()));
   };
+}
+
+/// In the type that they are kept in, which without training may be bf16.
+std::vector<checkpoint::Piece> weight_pieces(const compute::Network& network, int rank) {
+  std::vector<checkpoint::Piece> pieces;
+  for (const compute::ParameterGroup& group : network.layout.groups()) {
+    for (const compute::Parameter& parameter : group.parameters()) {
+      const compute::Matrix owned = network.store.owned_master(parameter);
+      if (!owned) continue;
+      pieces.push_back(
+          {parameter.spec.name, "", group.owned_rows(parameter, rank), owned.data, owned.dtype});
+    }
+  }
+  return pieces;
 }
 
 }  // namespace
@@ -74,8 +89,7 @@ LocalModel::LocalModel(compute::Communicator& communicator, compute::Backend& ba
     reserve_planned(*learner_, plan_);
   });
   summary_ = fmt::format("{} with {} parameters, in {} on {} {} ({})", settings.model.name,
-                         fmt::group_digits(plan_.parameters),
-                         precision == DType::kBfloat16 ? "bf16" : "fp32", place.size,
+                         fmt::group_digits(plan_.parameters), precision_name(options), place.size,
                          place.size == 1 ? "rank" : "ranks", backend.info().description);
 }
 
@@ -103,9 +117,11 @@ void LocalModel::load_weights(const Reader& read) {
 }
 
 void LocalModel::load(const Reader& read, bool with_optimizer) {
-  checkpoint::RestoreRequest request{.layout = layout_of(*learner_, with_optimizer),
-                                     .pieces = pieces_of(*learner_, with_optimizer),
-                                     .threads = compute::available_threads(communicator_)};
+  checkpoint::RestoreRequest request{
+      .layout = layout_of(*learner_, with_optimizer),
+      .pieces = with_optimizer ? pieces_of(*learner_, /*with_optimizer=*/true)
+                               : weight_pieces(learner_->network(), communicator_.place().rank),
+      .threads = compute::available_threads(communicator_)};
   if (!backend_.info().is_host) {
     request.upload = [this](void* to, std::span<const std::byte> from) {
       backend_.upload(to, from);

@@ -26,7 +26,7 @@ DType choose_precision(compute::Communicator& communicator, const compute::Devic
 /// Construction and loading are for all ranks together, and throw JobError.
 class LocalModel {
  public:
-  /// For inference there is no memory for gradients or the optimizer.
+  /// For inference there is no memory for master weights, gradients or the optimizer.
   enum class Purpose : std::uint8_t { kTraining, kInference };
   /// Fills the pieces of a request that has no prefix. It must not use the communicator.
   using Reader = std::function<void(checkpoint::RestoreRequest)>;

@@ -1,8 +1,10 @@
 #include "checkpoint/bundle/reader.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <set>
 #include <tuple>
@@ -10,6 +12,7 @@
 #include "checkpoint/bundle/strings.h"
 #include "checkpoint/bundle/thread_team.h"
 #include "checkpoint/copy_buffer.h"
+#include "core/bfloat16.h"
 #include "core/checksum.h"
 #include "core/error.h"
 #include "core/foreign_files.h"
@@ -26,6 +29,32 @@ constexpr std::size_t kMostOpenShards = 128;
 /// A disk needs several reads in flight, however few cores there are.
 constexpr int kFewestThreads = 4;
 constexpr int kMostThreads = 16;
+
+/// With small pages, the faults take longer than reading the tensor.
+std::vector<std::byte> zeros_on_huge_pages(std::size_t size) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  std::vector<std::byte> bytes;
+  bytes.reserve(size);
+  void* start = bytes.data();
+  if (std::size_t room = size; std::align(kHugePage, kHugePage, start, room) != nullptr) {
+    ::madvise(start, room / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
+/// Turns floats, which need not be aligned, into bf16 in the first half of their memory.
+void round_in_place(std::span<std::byte> floats) {
+  constexpr std::size_t kBlock = 256;
+  std::array<float, kBlock> wide{};
+  std::array<Bfloat16, kBlock> narrow{};
+  for (std::size_t at = 0; at < floats.size(); at += sizeof(wide)) {
+    const std::size_t bytes = std::min(sizeof(wide), floats.size() - at);
+    std::memcpy(wide.data(), &floats[at], bytes);
+    std::ranges::transform(wide, narrow.begin(), [](float x) { return Bfloat16::from(x); });
+    std::memcpy(&floats[at / 2], narrow.data(), bytes / 2);
+  }
+}
 
 /// Sends the bytes of one stored slice, as they come in order, to where its runs put them.
 class Scatter {
@@ -89,6 +118,7 @@ struct BundleReader::Part {
   const Entry* stored = nullptr;
   std::vector<Run> runs;
   std::byte* target = nullptr;
+  bool rounds = false;
 };
 
 struct BundleReader::DataFile {
@@ -140,7 +170,7 @@ HostTensor BundleReader::read(const std::string& name, const Slice& slice) const
     }
     return tensor;
   }
-  tensor.bytes.resize(count * size_of(tensor.dtype));
+  tensor.bytes = zeros_on_huge_pages(count * size_of(tensor.dtype));
   const CopyBuffer scratch(CopyBuffer::kChunkBytes);
   for (Part& part : parts) {
     part.target = tensor.bytes.data();
@@ -158,6 +188,7 @@ void BundleReader::read_into(std::span<const ReadTarget> targets, int cores,
     }
     for (Part& part : parts_of(target.name, target.slice)) {
       part.target = static_cast<std::byte*>(target.to);
+      part.rounds = target.rounds;
       parts.push_back(std::move(part));
     }
   }
@@ -260,19 +291,25 @@ void BundleReader::scan(const Part& part, std::span<std::byte> scratch,
   const std::int64_t alignment = direct ? kDirectAlignment : 1;
   const std::int64_t longest = direct || upload ? std::ssize(scratch) : kCachedReadBytes;
 
-  Scatter scatter(part.runs, size_of(stored.dtype), part.target);
+  const auto element = static_cast<std::int64_t>(size_of(stored.dtype));
+  // Scatter counts in the target's bytes.
+  const std::int64_t shrink = part.rounds ? 2 : 1;
+  Scatter scatter(part.runs, element / shrink, part.target);
   std::uint32_t crc = 0;
   for (std::int64_t done = 0; done < stored.size;) {
     const std::int64_t lead = (stored.offset + done) % alignment;
-    const Range bytes{done, std::min(stored.size, done + longest - lead)};
-    std::byte* place = scatter.place_of(bytes);
-    const bool in_place = place != nullptr && !direct && !upload;
+    const Range bytes{done, std::min(stored.size, done + (longest - lead) / element * element)};
+    const Range kept{bytes.begin / shrink, bytes.end / shrink};
+    std::byte* place = scatter.place_of(kept);
+    const bool in_place = place != nullptr && !direct && !upload && !part.rounds;
     const std::span buffer(in_place ? place : scratch.data(),
                            static_cast<std::size_t>(round_up(lead + bytes.size(), alignment)));
     const std::size_t count = source.read_at(stored.offset + done - lead, buffer);
     if (static_cast<std::int64_t>(count) < lead + bytes.size()) damaged(part, "it is cut short");
-    crc = crc32c({buffer.data() + lead, static_cast<std::size_t>(bytes.size())}, crc);
-    if (!in_place) scatter.copy(bytes, buffer.data() + lead, upload);
+    const std::span values = buffer.subspan(lead, bytes.size());
+    crc = crc32c(values, crc);
+    if (part.rounds) round_in_place(values);
+    if (!in_place) scatter.copy(kept, values.data(), upload);
     done = bytes.end;
   }
   if (masked_crc(crc) != stored.crc) damaged(part, "a checksum is wrong");

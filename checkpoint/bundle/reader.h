@@ -23,6 +23,8 @@ struct ReadTarget {
   std::string name;
   Slice slice;
   void* to = nullptr;
+  /// For a tensor of floats: `to` takes them rounded to bf16.
+  bool rounds = false;
 };
 
 /// Reads any box of any tensor, however it was sliced when written. Each stored slice that a read

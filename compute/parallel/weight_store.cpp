@@ -34,18 +34,19 @@ WeightStore::WeightStore(Backend& backend, Arena& arena, const ParameterLayout& 
   if (trains && backend.collectives().size() > 1) {
     own_squares_ = allocate_zeros(backend, layout.groups().size() * sizeof(double));
   }
+  const DType master = trains ? DType::kFloat32 : precision;
   for (const ParameterGroup& group : layout.groups()) {
     Held& held = held_.emplace_back();
     held.share = group.share(backend.collectives().rank());
     held.written.resize(group.parameters().size());
     if (fully_sharded_) {
-      held.master = keep(DType::kFloat32, held.share.size());
+      held.master = keep(master, held.share.size());
       if (trains) held.gradient_share = keep(DType::kFloat32, held.share.size());
       continue;
     }
     held.weights = keep(precision, group.size());
-    held.master = precision == DType::kFloat32 ? part(held.weights, held.share)
-                                               : keep(DType::kFloat32, held.share.size());
+    held.master =
+        precision == master ? part(held.weights, held.share) : keep(master, held.share.size());
     if (!trains) continue;
     held.gradients = keep(DType::kFloat32, group.size());
     held.gradient_share = part(held.gradients, held.share);
@@ -222,19 +223,37 @@ Matrix WeightStore::gradient_share(const ParameterGroup& group) const {
 
 Matrix WeightStore::rounded_share(const ParameterGroup& group) const {
   const Held& held = held_[group.index()];
-  if (fully_sharded_ || precision_ == DType::kFloat32 || held.share.empty()) return {};
+  if (fully_sharded_ || precision_ == held.master.dtype || held.share.empty()) return {};
   return part(held.weights, held.share);
 }
 
 Matrix WeightStore::owned_part(const Parameter& parameter, void* share) const {
+  return rows_within(parameter,
+                     Matrix::dense(share, DType::kFloat32, 1, held_[parameter.group].share.size()));
+}
+
+Matrix WeightStore::owned_master(const Parameter& parameter) const {
+  return rows_within(parameter, held_[parameter.group].master);
+}
+
+Matrix WeightStore::rows_within(const Parameter& parameter, const Matrix& share) const {
   const Range rows =
       layout_.groups()[parameter.group].owned_rows(parameter, backend_.collectives().rank());
   if (rows.empty()) return {};
   const std::int64_t row_size = parameter.spec.row_size();
-  float* first = static_cast<float*>(share) +
-                 (parameter.offset + rows.begin * row_size - held_[parameter.group].share.begin);
-  return parameter.spec.is_matrix() ? Matrix::dense(first, DType::kFloat32, rows.size(), row_size)
-                                    : Matrix::dense(first, DType::kFloat32, 1, rows.size());
+  const std::int64_t first =
+      parameter.offset + rows.begin * row_size - held_[parameter.group].share.begin;
+  void* data = share.slice_cols(first, 0).data;
+  return parameter.spec.is_matrix() ? Matrix::dense(data, share.dtype, rows.size(), row_size)
+                                    : Matrix::dense(data, share.dtype, 1, rows.size());
+}
+
+std::int64_t WeightStore::gradient_bytes() const {
+  std::size_t bytes = 0;
+  for (const Held& held : held_) {
+    bytes += fully_sharded_ ? held.gradient_share.bytes() : held.gradients.bytes();
+  }
+  return static_cast<std::int64_t>(bytes);
 }
 
 void WeightStore::publish(const ParameterGroup& group) {

@@ -17,7 +17,8 @@ using GatherOrder = std::vector<std::size_t>;
 /// All ranks make the same calls in the same order.
 class WeightStore {
  public:
-  /// Without `trains` there are no gradients, and `gradient_share` is absent.
+  /// Without `trains` there are no gradients, `gradient_share` is absent, and the master weights
+  /// have the type `precision`.
   WeightStore(Backend& backend, Arena& arena, const ParameterLayout& layout, DType precision,
               Sharding sharding, bool trains = true);
   ~WeightStore();
@@ -66,6 +67,10 @@ class WeightStore {
   /// This rank's rows of `parameter`, within fp32 values laid out like its group's share. Absent if
   /// it owns none.
   [[nodiscard]] Matrix owned_part(const Parameter& parameter, void* share) const;
+  /// The same within the master weights, whatever their type.
+  [[nodiscard]] Matrix owned_master(const Parameter& parameter) const;
+  /// What the gradients take between steps.
+  [[nodiscard]] std::int64_t gradient_bytes() const;
   /// Starts sending a changed share to the other ranks. Wait for the collectives before using it.
   void publish(const ParameterGroup& group);
   /// Call it after an update, outside repeatable work. The shares need no `publish`: the next step
@@ -94,6 +99,7 @@ class WeightStore {
     Buffer weights;
   };
 
+  [[nodiscard]] Matrix rows_within(const Parameter& parameter, const Matrix& share) const;
   Buffer keep(DType dtype, std::int64_t size);
   void acquire(std::size_t group);
   void start_gather(std::size_t group);

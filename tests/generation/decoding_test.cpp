@@ -38,16 +38,23 @@ class DecodingTest : public OpTest {
     learner_.reset();
     learner_ = std::make_unique<Learner>(
         backend(), LearnerOptions{.model = config, .precision = type(), .trains = false});
-    for (const StatePiece& piece : learner_->state()) {
-      std::vector<float> values(piece.bytes() / sizeof(float));
-      for (float& value : values) value = static_cast<float>(generator_() % 1401) / 1000 - 0.7F;
-      write(piece, values);
+    for (const ParameterGroup& group : network().layout.groups()) {
+      for (const Parameter& parameter : group.parameters()) {
+        std::vector<float> values(element_count(parameter.spec.shape));
+        for (float& value : values) value = static_cast<float>(generator_() % 1401) / 1000 - 0.7F;
+        write(parameter, values);
+      }
     }
     learner_->adopt_state(0);
   }
 
-  void write(const StatePiece& piece, const std::vector<float>& values) {
-    backend().upload(piece.values, std::as_bytes(std::span(values)));
+  /// From the parameter's first element on.
+  void write(const Parameter& parameter, const std::vector<float>& values) {
+    const std::int64_t count = std::ssize(values);
+    const Buffer sent = network().arena.allocate(DType::kFloat32, 1, count);
+    backend().upload(sent.data, std::as_bytes(std::span(values)));
+    const Matrix weights = network().store.owned_master(parameter);
+    backend().convert(sent, Matrix::dense(weights.data, weights.dtype, 1, count));
   }
 
   Network& network() { return learner_->network(); }
@@ -201,7 +208,8 @@ TEST_P(DecodingTest, RefusesBadPromptsAndLogitsThatAreNotFinite) {
   EXPECT_THAT(run({7}), ThrowsMessage<InputError>(HasSubstr("token 7")));
   EXPECT_THAT(run(Tokens(kContext + 1, 2)), ThrowsMessage<InputError>(HasSubstr("context is 12")));
 
-  write(learner_->state().back(), {std::numeric_limits<float>::quiet_NaN()});
+  write(network().layout.groups().back().parameters().back(),
+        {std::numeric_limits<float>::quiet_NaN()});
   learner_->adopt_state(0);
   EXPECT_THROW(run({1})(), NonFiniteError);
   EXPECT_THROW(run({1}, 2)(), NonFiniteError);

@@ -47,8 +47,10 @@ std::map<std::string, std::string> contents_of(FileSystem& fs, const Path& folde
 
 /// A run of two steps, and the folder that it was exported to.
 struct Published {
-  explicit Published(const std::string& model = "llama")
-      : run({"model.name=" + model, "model.ffn=40", "train.steps=2", "train.precision=fp32"}) {
+  explicit Published(const std::string& model = "llama", const Arguments& settings = {})
+      : run(Arguments{"model.name=" + model, "model.ffn=40", "train.steps=2",
+                      "train.precision=fp32"} +
+            settings) {
     run.train();
     hub::export_model(disk(), run.dir(), folder, {});
   }
@@ -111,6 +113,33 @@ TEST(Hub, AnExportedModelScoresAsItsRunDoesOnAnyRanks) {
     for (const std::string_view metric : kMetricNames) {
       EXPECT_NEAR(exported.at(metric).get<double>(), own.at(metric).get<double>(), 1e-4) << metric;
     }
+  }
+}
+
+TEST(Hub, ALlamaWithBiasesAndHeadNormsComesBack) {
+  const Published model("llama", {"model.qkv_bias=true", "model.qk_norm=true"});
+  EXPECT_EQ(model.score(model.folder).at("loss"), model.score(model.run.dir()).at("loss"));
+  model.set_weight("model.layers.0.self_attn.o_proj.bias", 0.5F);
+  EXPECT_THAT(model.refusal(), HasSubstr(R"(o_proj.bias" is not zero)"));
+}
+
+TEST(Hub, WeightsThatAreReadStraightIntoBf16ScoreAsTheyDidInTraining) {
+  TrainingRun run({"train.steps=2", "train.precision=bf16", "data.eval_fraction=0.1"});
+  run.train();
+  const double trained = run.metrics().back().at("eval_loss");
+  const auto loss = [&](const Arguments& model, int ranks = kAlone) {
+    const Arguments eval = Arguments{"eval"} + model + Arguments{"run.threads=1", "--json"};
+    return Json::parse(succeed(eval, ranks).out).at("loss").get<double>();
+  };
+  EXPECT_NEAR(loss({run.dir()}), trained, 1e-6);
+  EXPECT_NEAR(loss({run.dir(), "parallel.shard=full"}, 3), trained, 1e-4);
+
+  const Arguments given = {"data.eval=" + run.text_file, "train.precision=bf16", "train.seq_len=16",
+                           "train.batch_size=8"};
+  const double own = loss(Arguments{run.dir()} + given);
+  for (const std::string type : {"fp32", "bf16"}) {
+    succeed({"export", run.dir(), run.files / type, "--dtype", type});
+    EXPECT_EQ(loss(Arguments{run.files / type} + given), own) << type;
   }
 }
 

@@ -98,7 +98,9 @@ TEST(MemoryPlan, StateTakesTheDocumentedBytesPerParameter) {
   workload.settings.parallel.shard = Sharding::kFull;
   expect_bytes(4.0 / 8, 4.0 / 8, 8.0 / 8);
   workload.trains = false;
-  expect_bytes(4.0 / 8, 0, 0);
+  expect_bytes(2.0 / 8, 0, 0);
+  workload.settings.parallel.shard = Sharding::kOptimizer;
+  expect_bytes(2, 0, 0);
 }
 
 TEST(MemoryPlan, MuonHoldsLessThanAdamWAloneAndAboutAsMuchOnManyRanks) {

@@ -160,13 +160,13 @@ HubConfig read_llama(const Fields& in, const std::string& type) {
                     .activation = MlpKind::kSwiglu,
                     .norm_eps = in.number("rms_norm_eps", 1e-6),
                     .tied = in.flag("tie_word_embeddings", false),
-                    .qkv_bias = type == "qwen2",
+                    .qkv_bias = type == "qwen2" || (is_qwen && in.flag("attention_bias", false)),
                     .qk_norm = type == "qwen3"}};
   const std::string activation = in.text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") {
     in.refuse("hidden_act", "troupe's Llama has only silu");
   }
-  if (type != "qwen2") in.require("attention_bias", false, "bias on attention's output layer");
+  if (!is_qwen) in.require("attention_bias", false, "bias on attention's output layer");
   if (!is_qwen) in.require("mlp_bias", false, "biases in Llama's feed-forward layers");
   refuse_sliding_windows(in, is_qwen, config.model.layers);
   read_rope(in, config.model);

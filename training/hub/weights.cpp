@@ -17,6 +17,8 @@ using checkpoint::StoredTensors;
 /// How many numbers a thread reads at a time.
 constexpr std::int64_t kChunk = 1 << 20;
 constexpr int kMostThreads = 8;
+/// Qwen3 has a bias on all four of attention's layers or on none, so an export fills in zeros.
+constexpr std::string_view kOutputBias = "self_attn.o_proj.bias";
 
 void refuse_other_formats(FileSystem& fs, const Path& folder) {
   if (exists(fs, folder / checkpoint::kSafetensorsFile) ||
@@ -70,7 +72,8 @@ StoredTensors open_tensors(FileSystem& fs, const Path& folder, std::string_view 
 struct Scratch {
   std::vector<std::byte> stored;
   std::vector<float> untransposed;
-  std::vector<float> for_device;
+  std::vector<float> unrounded;
+  std::vector<std::byte> for_device;
 };
 
 void read_floats(const StoredTensor& tensor, std::int64_t first, std::span<float> to,
@@ -96,14 +99,24 @@ bool are_equal(const StoredTensor& first, const StoredTensor& second) {
   return left == right;
 }
 
+bool is_zero(const StoredTensor& tensor) {
+  Scratch scratch;
+  std::vector<float> values(element_count(tensor.shape));
+  read_floats(tensor, 0, values, scratch);
+  return std::ranges::all_of(values, [](float value) { return value == 0; });
+}
+
 /// Some rows of a link, counted from its first, and where they go.
 struct Task {
   const Weights::Source* source;
   Range rows;
-  float* to;
+  std::byte* to;
+  DType dtype;
+
+  [[nodiscard]] std::size_t count() const { return rows.size() * source->link.row_size(); }
 };
 
-void read_rows(const Task& task, std::span<float> to, Scratch& scratch) {
+void read_float_rows(const Task& task, std::span<float> to, Scratch& scratch) {
   const auto& [link, tensor] = *task.source;
   if (!link.transposed) return read_floats(tensor, task.rows.begin * link.row_size(), to, scratch);
   const std::int64_t count = task.rows.size();
@@ -120,6 +133,21 @@ void read_rows(const Task& task, std::span<float> to, Scratch& scratch) {
   transpose(columns.data(), link.columns, count, count, to.data());
 }
 
+void read_rows(const Task& task, std::byte* to, Scratch& scratch) {
+  const auto& [link, tensor] = *task.source;
+  const std::span bytes(to, task.count() * size_of(task.dtype));
+  if (tensor.dtype == task.dtype && !link.transposed) {
+    tensor.read(task.rows.begin * link.row_size(), bytes);
+  } else if (task.dtype == DType::kFloat32) {
+    read_float_rows(task, {reinterpret_cast<float*>(to), task.count()}, scratch);
+  } else {
+    scratch.unrounded.resize(task.count());
+    read_float_rows(task, scratch.unrounded, scratch);
+    // A weight that is not finite shows in the loss or the logits.
+    std::ignore = narrow(scratch.unrounded, task.dtype, bytes);
+  }
+}
+
 void add_tasks(const checkpoint::Piece& piece, const Weights::Source& source,
                std::vector<Task>& tasks) {
   const TensorLink& link = source.link;
@@ -127,10 +155,11 @@ void add_tasks(const checkpoint::Piece& piece, const Weights::Source& source,
   // A transposed task takes a read for each column, so it is worth making larger.
   const std::int64_t most_rows = ceil_div(link.transposed ? 4 * kChunk : kChunk, link.row_size());
   for (auto row = std::max(piece.rows.begin, link.rows.begin); row < end; row += most_rows) {
-    tasks.push_back(
-        {&source,
-         {row - link.rows.begin, std::min(row + most_rows, end) - link.rows.begin},
-         static_cast<float*>(piece.values) + (row - piece.rows.begin) * link.row_size()});
+    const std::int64_t first = (row - piece.rows.begin) * link.row_size();
+    tasks.push_back({&source,
+                     {row - link.rows.begin, std::min(row + most_rows, end) - link.rows.begin},
+                     static_cast<std::byte*>(piece.values) + first * size_of(piece.dtype),
+                     piece.dtype});
   }
 }
 
@@ -181,7 +210,13 @@ Weights::Weights(FileSystem& fs, const Path& folder, const compute::ModelConfig&
   }
   for (const auto& [name, tensor] : left) {
     if (repeats_embeddings(name)) continue;
-    problems.push_back(fmt::format("{:?} has no place in the model", tensor.name));
+    if (!name.ends_with(kOutputBias) || tensor.shape != Shape{config.width}) {
+      problems.push_back(fmt::format("{:?} has no place in the model", tensor.name));
+    } else if (!is_zero(tensor)) {
+      problems.push_back(
+          fmt::format("{:?} is not zero; of attention_bias, troupe has all but the output layer's",
+                      tensor.name));
+    }
   }
   if (!problems.empty()) {
     throw InputError(fmt::format("the tensors in {:?} do not fit its config.json:{}",
@@ -208,11 +243,10 @@ void Weights::read(const checkpoint::RestoreRequest& request) const {
   team.run(tasks.size(), scratches.size(), [&](std::size_t index, std::size_t thread) {
     const Task& task = tasks[index];
     Scratch& scratch = scratches[thread];
-    const auto count = static_cast<std::size_t>(task.rows.size() * task.source->link.row_size());
-    if (!request.upload) return read_rows(task, {task.to, count}, scratch);
-    scratch.for_device.resize(count);
-    read_rows(task, scratch.for_device, scratch);
-    team.on_caller([&] { request.upload(task.to, std::as_bytes(std::span(scratch.for_device))); });
+    if (!request.upload) return read_rows(task, task.to, scratch);
+    scratch.for_device.resize(task.count() * size_of(task.dtype));
+    read_rows(task, scratch.for_device.data(), scratch);
+    team.on_caller([&] { request.upload(task.to, scratch.for_device); });
   });
 }
 

@@ -57,13 +57,11 @@ class Rehearsal {
       : workload_(workload),
         machine_(machine),
         options_(learner_options(workload.settings, workload.precision)) {
-    options_.trains = false;
-    fixed_.weights = network_bytes();
     options_.trains = workload.trains;
-    fixed_.gradients = network_bytes() - fixed_.weights;
-
     const auto backend = open();
     compute::Learner learner(*backend, options_);
+    fixed_.gradients = learner.network().store.gradient_bytes();
+    fixed_.weights = network_bytes() - fixed_.gradients;
     fixed_.optimizer = backend->allocated_bytes() - fixed_.weights - fixed_.gradients;
     for (const auto* parameter : learner.parameters()) {
       fixed_.parameters += element_count(parameter->shape);
