@@ -28,3 +28,4 @@ troupe_library(checkpoint
     state_graph.cpp
   PUBLIC troupe_core
   PRIVATE troupe_proto ${LEVELDB_LIBRARY})
+set_source_files_properties(compare.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -50,7 +51,36 @@ Partners compare_graphs(const ObjectGraph& first, const ObjectGraph& second, Com
   return partners;
 }
 
+/// The usual case, in a loop that vectorizes. Returns false, and sets nothing, unless all is
+/// finite.
+bool measure_finite_floats(const TensorView& first, const TensorView& second,
+                           TensorChange& change) {
+  if (first.dtype != DType::kFloat32) return false;
+  const auto* before = reinterpret_cast<const float*>(first.bytes.data());
+  const auto* after = reinterpret_cast<const float*>(second.bytes.data());
+  double squares = 0;
+  double squared_differences = 0;
+  double largest = 0;
+  std::int64_t changed = 0;
+#pragma omp simd reduction(+ : squares, squared_differences, changed) reduction(max : largest)
+  for (std::int64_t i = 0; i < change.elements; ++i) {
+    const double value = before[i];
+    const double difference = std::abs(after[i] - value);
+    changed +=
+        std::bit_cast<std::int32_t>(before[i]) != std::bit_cast<std::int32_t>(after[i]) ? 1 : 0;
+    squares += value * value;
+    squared_differences += difference * difference;
+    largest = std::max(largest, difference);
+  }
+  if (!std::isfinite(squared_differences)) return false;
+  change.changed_elements = changed;
+  change.largest = largest;
+  change.relative = squared_differences == 0 ? 0 : std::sqrt(squared_differences / squares);
+  return true;
+}
+
 void measure_numbers(const TensorView& first, const TensorView& second, TensorChange& change) {
+  if (measure_finite_floats(first, second, change)) return;
   const std::size_t size = size_of(first.dtype);
   const std::int64_t parts = first.number_count() / change.elements;
   double squares = 0;
@@ -69,6 +99,14 @@ void measure_numbers(const TensorView& first, const TensorView& second, TensorCh
     }
   }
   change.relative = squared_differences == 0 ? 0 : std::sqrt(squared_differences / squares);
+}
+
+/// As `==`, which would compare the bytes one by one.
+bool are_same(const HostTensor& first, const HostTensor& second) {
+  return first.dtype == second.dtype && first.shape == second.shape &&
+         first.strings == second.strings &&
+         (first.bytes.empty() ||
+          std::memcmp(first.bytes.data(), second.bytes.data(), first.bytes.size()) == 0);
 }
 
 TensorChange measure(const std::string& name, const HostTensor& first, const HostTensor& second) {
@@ -107,7 +145,7 @@ Comparison compare(const BundleReader& first, const BundleReader& second) {
     if (!have_graphs) result.matched.push_back(name);
     const HostTensor before = first.read(name);
     const HostTensor after = second.read(partner);
-    if (before == after) {
+    if (are_same(before, after)) {
       ++result.unchanged;
     } else {
       result.changed.push_back(measure(name, before, after));

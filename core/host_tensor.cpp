@@ -1,6 +1,6 @@
 #include "core/host_tensor.h"
 
-#include <fmt/core.h>
+#include <fmt/compile.h>
 
 #include <algorithm>
 #include <cmath>
@@ -147,7 +147,8 @@ double TensorView::number(std::int64_t index) const {
 
 std::string TensorView::number_text(std::int64_t index) const {
   if (std::isnan(number(index))) return "nan";  // Never "-nan".
-  return with_number(*this, index, [](auto value) { return fmt::format("{}", value); });
+  return with_number(*this, index,
+                     [](auto value) { return fmt::format(FMT_COMPILE("{}"), value); });
 }
 
 }  // namespace troupe

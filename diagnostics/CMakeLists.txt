@@ -15,3 +15,4 @@ troupe_library(diagnostics
   PRIVATE troupe_proto nlohmann_json::nlohmann_json)
 # It handles a few hundred bytes a dump, and nlohmann's templates are slow to optimize.
 set_source_files_properties(dump_notes.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(dump_format.cpp PROPERTIES COMPILE_OPTIONS -O3)

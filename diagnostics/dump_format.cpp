@@ -3,8 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <cmath>
+#include <cstring>
+#include <limits>
 
 #include "core/error.h"
 #include "core/foreign_files.h"
@@ -44,6 +47,29 @@ proto::Event read_event(FileSystem& fs, const Path& file) {
   if (!event.ParseFromString(read_limited(fs, file, kMaxEventMib)))
     damaged(file, "it is not an Event");
   return event;
+}
+
+/// For floats, or their upper halves. They are compared as integers, which the compiler vectorizes.
+template <class Bits>
+std::optional<NumberRange> range_if_finite(std::span<const std::byte> bytes) {
+  constexpr Bits kMost = std::numeric_limits<Bits>::max();
+  // Takes sign and size to the order of two's complement, and back.
+  const auto ordered = [](Bits bits) { return static_cast<Bits>(bits < 0 ? bits ^ kMost : bits); };
+  const auto number = [&](Bits key) {
+    return std::bit_cast<float>(static_cast<std::uint32_t>(ordered(key)) << (32 - 8 * sizeof key));
+  };
+  const std::size_t count = bytes.size() / sizeof(Bits);
+  Bits least = kMost;
+  Bits most = std::numeric_limits<Bits>::min();
+  for (std::size_t i = 0; i < count; ++i) {
+    Bits bits = 0;
+    std::memcpy(&bits, &bytes[i * sizeof bits], sizeof bits);
+    least = std::min(least, ordered(bits));
+    most = std::max(most, ordered(bits));
+  }
+  // In that order, what is not finite lies at the two ends.
+  if (!std::isfinite(number(least)) || !std::isfinite(number(most))) return std::nullopt;
+  return {{.finite = static_cast<std::int64_t>(count), .min = number(least), .max = number(most)}};
 }
 
 }  // namespace
@@ -192,6 +218,11 @@ std::string read_message(FileSystem& fs, const Path& file) {
 }
 
 NumberRange range_of(const TensorView& tensor) {
+  const auto quick = tensor.dtype == DType::kFloat32 ? range_if_finite<std::int32_t>(tensor.bytes)
+                     : tensor.dtype == DType::kBfloat16
+                         ? range_if_finite<std::int16_t>(tensor.bytes)
+                         : std::nullopt;
+  if (quick) return *quick;
   NumberRange range;
   for (std::int64_t index = 0, count = tensor.number_count(); index < count; ++index) {
     const double number = tensor.number(index);

@@ -34,6 +34,11 @@ FileSystem& disk() { return local_file_system(); }
 
 ck::BundleReader open(const std::string& name) { return {disk(), ck::locate(disk(), name).prefix}; }
 
+/// For a key that is new. `object[key]` would read all the others first.
+void append(Json& object, const std::string& key, Json value) {
+  object.get_ref<Json::object_t&>().emplace_back(key, std::move(value));
+}
+
 std::string form_of(const ck::Entry& entry) {
   return fmt::format("{} {}", name_of(entry.dtype), to_string(entry.shape));
 }
@@ -119,13 +124,12 @@ Report show(const std::string& name) {
       size_text(bytes_of(location.prefix))};
   if (location.has_metadata) add_manifest_facts(location.folder, report.json, notes);
   report.lines.push_back(fmt::format("{}: {}", location.prefix.string(), fmt::join(notes, ", ")));
-  // Appended, since looking a key up in an ordered object reads all the others.
-  auto& tensors = (report.json["tensors"] = Json::object()).get_ref<Json::object_t&>();
+  Json& tensors = report.json["tensors"] = Json::object();
   for (const std::string& key : bundle.names()) {
     const ck::Entry& entry = bundle.entry(key);
-    tensors.emplace_back(key, Json{{"dtype", name_of(entry.dtype)},
-                                   {"shape", entry.shape},
-                                   {"slices", entry.slices.size()}});
+    append(
+        tensors, key,
+        {{"dtype", name_of(entry.dtype)}, {"shape", entry.shape}, {"slices", entry.slices.size()}});
     report.lines.push_back(fmt::format("{:<24}  {}", form_of(entry), key));
   }
   return report;
@@ -192,7 +196,7 @@ Report tree(const std::string& name) {
       entry["slots"].push_back(
           {{"variable", slot.variable}, {"name", slot.name}, {"id", slot.node}});
     }
-    report.json["nodes"].push_back(entry);
+    report.json["nodes"].push_back(std::move(entry));
   }
 
   // Depth first. A node is drawn under the edge that gives it its path; other edges point to it.
@@ -232,7 +236,7 @@ void add_change(const ck::TensorChange& change, bool holds_numbers, Report& repo
     summary += fmt::format(", by up to {:.3g}; relative {:.3g}", change.largest, change.relative);
   }
   report.json["changed"].push_back(change.name);
-  report.json["changes"][change.name] = details;
+  append(report.json["changes"], change.name, std::move(details));
   report.lines.push_back(fmt::format("changed: {}: {}", change.name, summary));
 }
 

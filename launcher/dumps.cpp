@@ -92,18 +92,20 @@ void add_tensor(const DumpDir& dir, const Datum& datum, Report& report) {
     report.code = ExitCode::kFailure;
     summary = "damaged";
   }
-  report.json["tensors"].push_back(item);
+  report.json["tensors"].push_back(std::move(item));
   report.lines.push_back(
       fmt::format("  +{:<6} {}  {}", datum.time - *dir.t0(), datum.watch_key(), summary));
 }
 
 void add_nodes(const DumpDir& dir, const std::string& device, Report& report) {
+  auto& nodes = (report.json["nodes"][device] = Json::object()).get_ref<Json::object_t&>();
   for (const std::string& name : dir.nodes(device)) {
     const diagnostics::DumpNode& node = dir.node(name, device);
-    report.json["nodes"][device][name] = {{"op", node.op},
-                                          {"inputs", node.inputs},
-                                          {"control_inputs", node.control_inputs},
-                                          {"recipients", node.recipients}};
+    // `nodes[name]` would read all the other names first.
+    nodes.emplace_back(name, Json{{"op", node.op},
+                                  {"inputs", node.inputs},
+                                  {"control_inputs", node.control_inputs},
+                                  {"recipients", node.recipients}});
     report.lines.push_back(
         fmt::format("  {} = {}({})", name, node.op, fmt::join(node.inputs, ", ")));
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <memory>
+#include <utility>
 
 #include "core/printable.h"
 #include "diagnostics/log.h"
@@ -26,6 +27,11 @@ std::string element_text(const HostTensor& tensor, std::int64_t index, bool as_j
   };
   if (!is_complex(tensor.dtype)) return number(index);
   return fmt::format("[{},{}]", number(2 * index), number(2 * index + 1));
+}
+
+void print_bytes(std::string_view bytes) {
+  if (bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), stdout) == bytes.size()) return;
+  throw IoError("cannot print", {errno, std::generic_category()});
 }
 
 }  // namespace
@@ -81,27 +87,28 @@ void add_tensor_flags(Command& command, TensorForm& form) {
       .flag("--json", &form.json, "Print one JSON object");
 }
 
-// Values are printed as they are made, since a tensor's text is many times its size.
+// Values are printed in pieces, since a tensor's text is many times its size.
 void print_tensor(const HostTensor& tensor, const TensorForm& form) {
   if (form.raw && form.json) throw InputError("give --raw or --json, not both");
-  const std::int64_t count = element_count(tensor.shape);
   if (form.raw) {
-    fmt::print("{}", std::string_view(reinterpret_cast<const char*>(tensor.bytes.data()),
-                                      tensor.bytes.size()));
-    for (const std::string& element : tensor.strings) fmt::print("{}", element);
-  } else if (form.json) {
-    fmt::print(R"({{"dtype":"{}","shape":[{}],"values":[)", name_of(tensor.dtype),
-               fmt::join(tensor.shape, ","));
-    for (std::int64_t index = 0; index < count; ++index) {
-      fmt::print("{}{}", index == 0 ? "" : ",", element_text(tensor, index, true));
-    }
-    fmt::print("]}}\n");
-  } else {
-    const std::int64_t row = tensor.shape.empty() ? 1 : tensor.shape.back();
-    for (std::int64_t index = 0; index < count; ++index) {
-      fmt::print("{}{}", element_text(tensor, index, false), (index + 1) % row == 0 ? '\n' : ' ');
-    }
+    print_bytes({reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()});
+    for (const std::string& element : tensor.strings) print_bytes(element);
+    return flush_output();
   }
+  constexpr std::size_t kPieceBytes = 64 << 10;
+  std::string text;
+  if (form.json) {
+    text = fmt::format(R"({{"dtype":"{}","shape":[{}],"values":[)", name_of(tensor.dtype),
+                       fmt::join(tensor.shape, ","));
+  }
+  const std::int64_t row = tensor.shape.empty() ? 1 : tensor.shape.back();
+  for (std::int64_t index = 0, count = element_count(tensor.shape); index < count; ++index) {
+    if (form.json && index > 0) text += ',';
+    text += element_text(tensor, index, form.json);
+    if (!form.json) text += (index + 1) % row == 0 ? '\n' : ' ';
+    if (text.size() >= kPieceBytes) print_bytes(std::exchange(text, {}));
+  }
+  print_bytes(form.json ? text + "]}\n" : text);
   flush_output();
 }
 
