@@ -1,5 +1,6 @@
 troupe_library(data
   SOURCES
+    cache_folder.cpp
     corpus.cpp
     dataset.cpp
     example_cache.cpp
@@ -24,7 +25,8 @@ troupe_library(data
   PUBLIC troupe_core
   PRIVATE troupe_proto)
 # These only find and name files.
-set_source_files_properties(corpus.cpp example_cache.cpp problems/records.cpp selection.cpp
+set_source_files_properties(
+  cache_folder.cpp corpus.cpp example_cache.cpp problems/records.cpp selection.cpp
   PROPERTIES COMPILE_OPTIONS -Og)
 
 add_subdirectory(text)

@@ -91,6 +91,12 @@ class Opener {
     }
   }
 
+  void mark_cache() {
+    if (options_.run.empty() || options_.crew.rank != 0) return;
+    corpus_.cache = {options_.dir, options_.run};
+    for (const std::vector<Path>& files : stored_) corpus_.cache.use(fs_, files);
+  }
+
   Corpus open() {
     auto stored = stored_.begin();
     for (const auto& [setting, selections] : lists()) {
@@ -100,7 +106,7 @@ class Opener {
       }
     }
     if (options_.vocab > 0) corpus_.vocab = options_.vocab;
-    if (overlap(train_, eval_)) {
+    if (overlap(fs_, train_, eval_)) {
       corpus_.notes.emplace_back(
           "a file of data.eval is also in data.train, so it is not held out");
     }
@@ -176,6 +182,12 @@ class Opener {
 
   Portion open_portion(const Selection& selection, const std::vector<Path>& stored) {
     Portion portion{.name = name_of(selection.files), .weight = selection.weight};
+    if (!selection.with_carriage_returns.empty()) {
+      corpus_.notes.push_back(
+          fmt::format("{:?} has the line ends of Windows, which are read as they are; dos2unix "
+                      "converts them",
+                      selection.with_carriage_returns.native()));
+    }
     if (!selection.holds_examples) {
       portion.stream.emplace(fs_, stored, options_.vocab);
       admit(portion.name, portion.stream->format().name, portion.stream->vocab());
@@ -271,6 +283,7 @@ Corpus open_corpus(FileSystem& fs, const DatasetOptions& options, Wanted wanted)
   });
   opener.find_records();
   opener.tokenize();
+  if (wanted == Wanted::kAll) opener.mark_cache();
   return opener.open();
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/shape.h"
+#include "data/cache_folder.h"
 #include "data/dataset.h"
 #include "data/text/tokenizer.h"
 #include "data/token_stream.h"
@@ -39,6 +40,8 @@ struct Corpus {
   std::vector<Portion> eval;
   /// What the user should know of the files.
   std::vector<std::string> notes;
+  /// Only on rank 0, and for a run.
+  CacheFolder cache;
 
   /// The positions that the longest training example needs; 0 without examples.
   [[nodiscard]] std::int64_t longest_example() const;

@@ -218,6 +218,10 @@ std::string Dataset::summary() const {
                                    : amount_of(corpus_->eval));
 }
 
+std::vector<std::string> Dataset::prune_cache(FileSystem& fs) const {
+  return corpus_->cache.prune(fs);
+}
+
 Fingerprint Dataset::fingerprint() const {
   return {fingerprint_of(corpus_->train), fingerprint_of(corpus_->eval), corpus_->format};
 }

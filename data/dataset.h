@@ -36,8 +36,9 @@ struct DatasetOptions {
   std::string tokenizer;
   /// Reads every file that is not a token shard as its bytes, whatever its name.
   bool raw = false;
-  /// Off, a glob in `train` leaves out the files of `eval`, as a folder always does.
-  bool glob_takes_eval = false;
+  /// For runs from earlier versions: a glob in `train` takes the files of `eval` too, and no file
+  /// is refused for being binary or a table.
+  bool unchecked = false;
   /// For tokenized text and a problem's records. It is made only when there are some to keep.
   Path dir;
   /// The run that the data is for, if any. What it uses of `dir` is kept for it; see CacheFolder.

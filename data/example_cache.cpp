@@ -41,10 +41,10 @@ std::optional<std::int32_t> unknown_id(const Tokenizer& tokenizer,
 Path cache_examples(FileSystem& fs, const std::vector<Path>& files, const Tokenizer& tokenizer,
                     const std::optional<FeatureEncoders>& encoders, const Path& cache,
                     const Crew& crew) {
-  const std::string contents = digest_of(fs, files, crew);
+  const ContentDigest contents(fs, files, crew, cache);
   const auto make = [&]() -> std::string {
     if (crew.rank != 0) return {};
-    const Path path = cache / cache_name(contents, tokenizer, encoders);
+    const Path path = cache / cache_name(contents.hex(), tokenizer, encoders);
     if (const auto old = ExampleFile::open(fs, path); old && old->is_intact()) return path;
 
     const TentativeFolder folder(fs, cache);
@@ -63,7 +63,9 @@ Path cache_examples(FileSystem& fs, const std::vector<Path>& files, const Tokeni
     writer.commit();
     return path;
   };
-  return on_all_ranks(crew, make).front();
+  Path path = on_all_ranks(crew, make).front();
+  contents.remember();
+  return path;
 }
 
 std::shared_ptr<const ExampleFile> open_examples(FileSystem& fs, const Path& cached,
@@ -79,7 +81,7 @@ std::shared_ptr<const ExampleFile> open_examples(FileSystem& fs, const Path& cac
   if (vocab == 0 || trailer.largest_id < vocab) return examples;
 
   const Path& file = files.at(trailer.largest_id_at.file);
-  const bool is_record = content_of(fs, file, trailer.holds_pairs != 0) == Content::kRecords;
+  const bool is_record = content_of(fs, {fs, file}, trailer.holds_pairs != 0) == Content::kRecords;
   const std::string fault =
       fmt::format("it has the id {}, but model.vocab is {}", trailer.largest_id, vocab);
   if (is_record) refuse_record(file, trailer.largest_id_at.position, fault);

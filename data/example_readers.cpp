@@ -62,7 +62,18 @@ Content content_of_line(const Json& line) {
   if (!line["messages"].is_null()) return Content::kChats;
   if (!line["completion"].is_null()) return Content::kCompletions;
   if (!line["text"].is_null()) return Content::kDocuments;
-  throw InputError(R"(expected an object with "text", "prompt" and "completion", or "messages")");
+  constexpr std::size_t kShown = 8;
+  constexpr std::size_t kLongestKey = 40;
+  std::string keys;
+  for (const Json& item : std::span(line.items).first(std::min(kShown, line.items.size()))) {
+    if (item.key.empty()) continue;
+    keys += fmt::format("{} {:?}", keys.empty() ? "; this one has" : ",",
+                        item.key.substr(0, kLongestKey));
+  }
+  throw InputError(
+      R"(expected an object with "text", "prompt" and "completion", or "messages" that each have )"
+      R"(a "role" and a "content")" +
+      keys);
 }
 
 const std::string& string_at(const Json& object, std::string_view key) {
@@ -130,13 +141,10 @@ ChatTokens encode_completion(std::string_view prompt, std::string_view completio
 
 }  // namespace
 
-Content content_of(FileSystem& fs, const Path& file, bool has_encoder) {
-  const auto status = fs.status(file);
-  const bool is_regular = status && status->kind == FileKind::kFile;
-  if (is_regular && ((has_encoder && has_shard_name(file)) || holds_records(fs, file))) {
-    return Content::kRecords;
-  }
-  const FileFormat format = format_of(fs, file);
+Content content_of(FileSystem& fs, const FileHead& head, bool has_encoder) {
+  const Path& file = head.path;
+  if ((has_encoder && has_shard_name(file)) || holds_records(fs, head)) return Content::kRecords;
+  const FileFormat format = format_of(head);
   if (format == FileFormat::kPairs) return Content::kTabbedPairs;
   if (format != FileFormat::kJsonLines) return Content::kDocuments;
 
@@ -163,7 +171,7 @@ void read_pairs(FileSystem& fs, const Path& file, const FeatureEncoders& encoder
     const Json line = Json::parse(text);
     return encode(prompt_of(line), string_at(line, "completion"));
   };
-  switch (content_of(fs, file, /*has_encoder=*/true)) {
+  switch (content_of(fs, {fs, file}, /*has_encoder=*/true)) {
     case Content::kRecords:
       return read_records(fs, file, sink);
     case Content::kTabbedPairs: {

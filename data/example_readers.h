@@ -27,7 +27,7 @@ inline constexpr std::string_view kKindsOfPairs =
 
 /// JSON Lines go by their first line. For a model with an encoder, a name like a shard's is enough
 /// for records, so that damage to the first one is reported as that.
-Content content_of(FileSystem& fs, const Path& file, bool has_encoder);
+Content content_of(FileSystem& fs, const FileHead& head, bool has_encoder);
 
 /// For a model with an encoder. Ends both sides of a line with kEndOfSequence.
 void read_pairs(FileSystem& fs, const Path& file, const FeatureEncoders& encoders, int threads,

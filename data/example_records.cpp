@@ -83,15 +83,21 @@ std::string to_record(const Pair& pair) {
 
 bool has_shard_name(const Path& file) {
   std::string name = unpacked_name(file);
-  std::ranges::replace_if(name, [](unsigned char letter) { return std::isdigit(letter); }, '0');
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isdigit(letter); }, '0');
   return name.ends_with("-00000-of-00000");
 }
 
-bool holds_records(FileSystem& fs, const Path& file) {
-  const Path extension = unpacked_name(file).extension();
+bool holds_records(FileSystem& fs, const FileHead& file) {
+  const std::string extension = file.extension();
   if (extension == ".tfrecord" || extension == ".tfrecords") return true;
   std::string header;
-  return fill(*open_input(fs, file), header, kRecordHeaderBytes) && payload_length(header);
+  if (file.packing == Packing::kNone) {
+    header = file.start.substr(0, kRecordHeaderBytes);
+  } else {
+    fill(*open_input(fs, file.path), header, kRecordHeaderBytes);
+  }
+  return header.size() == kRecordHeaderBytes && payload_length(header);
 }
 
 void read_records(FileSystem& fs, const Path& file, const PairSink& sink) {

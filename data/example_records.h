@@ -7,6 +7,7 @@
 
 #include "core/file_system.h"
 #include "data/problems/problem.h"
+#include "data/text/file_format.h"
 
 namespace troupe::data {
 
@@ -18,8 +19,8 @@ std::string to_record(const Pair& pair);
 
 /// Whether the name, less a last .gz, ends like "-00003-of-00010".
 bool has_shard_name(const Path& file);
-/// Whether a regular file is named .tfrecord or starts like one, once it is unpacked.
-bool holds_records(FileSystem& fs, const Path& file);
+/// Whether a file is named .tfrecord or starts like one, once it is unpacked.
+bool holds_records(FileSystem& fs, const FileHead& file);
 
 /// Streams a file, which may be packed. Throws InputError, with the file and the offset, for a
 /// record that is damaged, cut short, over 64 MiB or not such an Example.

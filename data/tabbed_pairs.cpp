@@ -89,8 +89,13 @@ TabbedPairs::TabbedPairs(FileSystem& fs, const Path& file)
 std::pair<std::string, std::string> TabbedPairs::split(std::string_view line) const {
   const auto fields = fields_of(line);
   if (!fields) {
-    throw InputError(fmt::format("expected a source, one tab and a target, but it has {} tabs",
-                                 std::ranges::count(line, '\t')));
+    const auto tabs = std::ranges::count(line, '\t');
+    const char* advice = tabs > 0 ? "remove the other columns, and any tab inside a text"
+                         : line.find_first_of(",;") != std::string_view::npos
+                             ? "if commas or semicolons part its columns, save it with tabs"
+                             : "a pair cannot take several lines";
+    throw InputError(fmt::format("expected a source, one tab and a target, but it has {} tabs; {}",
+                                 tabs, advice));
   }
   const auto text_of = [&](std::string_view field) {
     const auto inner = unquoted(field);
@@ -98,6 +103,20 @@ std::pair<std::string, std::string> TabbedPairs::split(std::string_view line) co
                                                                               : std::string(field);
   };
   return {text_of(fields->front()), text_of(fields->back())};
+}
+
+void refuse_title(FileSystem& fs, const Path& file) {
+  LineReader reader(fs, file);
+  bool has_title = false;
+  while (const auto line = reader.next()) {
+    const auto fields = fields_of(line->text);
+    if (!fields) return;
+    if (has_title && name_columns(fields->front(), fields->back())) {
+      refuse_line(file, line->number, "this names the columns; remove the title above it");
+    }
+    if (!fields->back().empty()) return;
+    has_title = true;
+  }
 }
 
 }  // namespace troupe::data

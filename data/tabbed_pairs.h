@@ -29,4 +29,8 @@ class TabbedPairs {
   bool writer_quoted_ = false;
 };
 
+/// Throws InputError if a line that names the columns has lines above it that have no target, such
+/// as a sheet's title. All would be taken for pairs.
+void refuse_title(FileSystem& fs, const Path& file);
+
 }  // namespace troupe::data

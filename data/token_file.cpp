@@ -135,9 +135,10 @@ bool starts_like_shard(std::string_view start) {
 
 TokenFile::TokenFile(FileSystem& fs, Path path)
     : path_(std::move(path)), format_(kShardKinds.front().format()) {
-  const bool is_shard = format_of(fs, path_) == FileFormat::kTokenShard;
-  if (fs.status(path_).value_or(FileStatus()).size == 0) refuse(path_, "is empty");
-  if (!is_shard && packing_of(fs, path_) != Packing::kNone) {
+  const FileHead head(fs, path_);
+  const bool is_shard = format_of(head) == FileFormat::kTokenShard;
+  if (head.size == 0) refuse(path_, "is empty");
+  if (!is_shard && head.packing != Packing::kNone) {
     refuse(path_, "is neither plain text nor an llm.c token shard; unpack or convert it first");
   }
   mapping_ = fs.map(path_);

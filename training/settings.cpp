@@ -89,7 +89,7 @@ Settings from_toml(std::string_view text, const std::string& source) {
   Settings settings;
   // Runs from before these settings behaved so.
   settings.data.raw = true;
-  settings.data.glob_takes_eval = true;
+  settings.data.unchecked = true;
   assign(settings, read.values);
   return settings;
 }

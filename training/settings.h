@@ -56,7 +56,7 @@ struct DataSettings {
   std::string dir;
   data::EvalSplit eval_split{};
   bool raw = false;
-  bool glob_takes_eval = false;
+  bool unchecked = false;
 
   bool operator==(const DataSettings&) const = default;
 };

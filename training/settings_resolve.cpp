@@ -261,7 +261,7 @@ data::DatasetOptions dataset_options(const Settings& settings) {
           .eval_split = data.eval_split,
           .tokenizer = data.tokenizer,
           .raw = data.raw,
-          .glob_takes_eval = data.glob_takes_eval,
+          .unchecked = data.unchecked,
           .dir = dir,
           .run = settings.run.dir,
           .outputs = {settings.run.dir, dir},

@@ -169,8 +169,9 @@ std::vector<Setting> data_section() {
        "the model's, else the shards', else bytes"},
       {"data.raw", field(kIn, &S::raw), kFlag, kRefused,
        "Reads JSON Lines and pairs as plain bytes instead."},
-      {"data.glob_takes_eval", field(kIn, &S::glob_takes_eval), kFlag, kRefused,
-       "Lets a glob in data.train match the files of data.eval too, which are then not held out."},
+      {"data.unchecked", field(kIn, &S::unchecked), kFlag, kRefused,
+       "Takes files as earlier versions did: a glob in data.train may match those of data.eval, "
+       "and binary files and tables in CSV are read as text."},
       {"data.problem", field(kIn, &S::problem), kText, kRefused,
        "A problem that supplies the examples; `troupe list problems` shows them."},
       {"data.eval_split", field(kIn, &S::eval_split, split_names()), choice(split_names), kRefused,

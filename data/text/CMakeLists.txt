@@ -31,8 +31,8 @@ target_sources(troupe_data PRIVATE
   word_splitter.cpp)
 target_link_libraries(troupe_data PRIVATE
   Boost::headers nlohmann_json::nlohmann_json PkgConfig::TEXT_LIBRARIES protobuf::libprotobuf)
-# These run once per tokenizer or per file, and the optimizer would double the time to build them.
+# These run once per tokenizer or per folder, and the optimizer would double the time to build them.
 set_source_files_properties(
-  file_format.cpp jinja_parser.cpp shard_folder.cpp token_cache.cpp
+  jinja_parser.cpp shard_folder.cpp token_cache.cpp
   tokenizer_files.cpp
   TARGET_DIRECTORY troupe_data PROPERTIES COMPILE_OPTIONS -O0)

@@ -100,14 +100,14 @@ class TextFinder {
 }  // namespace
 
 SourceFile describe_source(FileSystem& fs, const Path& file) {
-  const FileFormat format = format_of(fs, file);
+  const FileHead head(fs, file);
+  const FileFormat format = format_of(head);
   if (format != FileFormat::kText && format != FileFormat::kJsonLines) {
     throw InputError(
         fmt::format("{:?} {}, not text or JSON Lines with \"text\"", file.native(),
                     format == FileFormat::kPairs ? "holds pairs" : "is a token shard"));
   }
-  return {file, format, packing_of(fs, file) != Packing::kNone,
-          fs.status(file).value_or(FileStatus()).size};
+  return {file, format, head.packing != Packing::kNone, head.size};
 }
 
 DocumentReader::DocumentReader(FileSystem& fs, const SourceFile& file, Tokenizer tokenizer)

@@ -28,6 +28,12 @@ class PlainFile : public InputFile {
   }
   void skip(std::int64_t count) override { offset_ += count; }
 
+  [[nodiscard]] std::string start() const {
+    std::string bytes(4, '\0');
+    bytes.resize(file_->read_at(0, std::as_writable_bytes(std::span(bytes))));
+    return bytes;
+  }
+
  private:
   std::unique_ptr<ReadableFile> file_;
   std::int64_t offset_ = 0;
@@ -162,12 +168,11 @@ void InputFile::skip(std::int64_t count) {
   }
 }
 
-Packing packing_of(FileSystem& fs, const Path& file) {
-  std::string start(4, '\0');
-  PlainFile(fs, file).read(start);
+Packing packing_of(const Path& file, std::string_view start) {
   if (start.starts_with("\x1F\x8B\x08")) return Packing::kGzip;
-  if (start == "\x28\xB5\x2F\xFD") return Packing::kZstandard;
-  const std::string extension = boost::to_lower_copy(file.extension().native());
+  if (start.starts_with("\x28\xB5\x2F\xFD")) return Packing::kZstandard;
+  const std::string extension =
+      boost::to_lower_copy(file.extension().native(), std::locale::classic());
   if (extension == ".gz") return Packing::kGzip;
   return extension == ".zst" ? Packing::kZstandard : Packing::kNone;
 }
@@ -176,7 +181,8 @@ std::unique_ptr<InputFile> open_input(FileSystem& fs, const Path& file) {
   if (const auto status = fs.status(file); status && status->kind == FileKind::kOther) {
     return std::make_unique<Pipe>(file);
   }
-  switch (packing_of(fs, file)) {
+  auto plain = std::make_unique<PlainFile>(fs, file);
+  switch (packing_of(file, plain->start())) {
     case Packing::kGzip:
       return std::make_unique<GzipFile>(fs, file);
     case Packing::kZstandard:
@@ -184,7 +190,7 @@ std::unique_ptr<InputFile> open_input(FileSystem& fs, const Path& file) {
     case Packing::kNone:
       break;
   }
-  return std::make_unique<PlainFile>(fs, file);
+  return plain;
 }
 
 }  // namespace troupe::data

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "core/file_system.h"
 
@@ -11,7 +12,7 @@ namespace troupe::data {
 enum class Packing : std::uint8_t { kNone, kGzip, kZstandard };
 
 /// By a regular file's first bytes, else by its name.
-Packing packing_of(FileSystem& fs, const Path& file);
+Packing packing_of(const Path& file, std::string_view start);
 
 /// A file's bytes from first to last, unpacked if need be.
 class InputFile {

@@ -29,22 +29,21 @@ void check_shards(FileSystem& fs, const std::vector<Path>& shards, const Tokeniz
 
 bool needs_tokenizing(FileSystem& fs, const std::vector<Path>& files, const Tokenizer& tokenizer) {
   std::vector<Path> shards;
-  const Path* unready = nullptr;
   for (const Path& file : files) {
-    const FileFormat format = format_of(fs, file);
+    const FileHead head(fs, file);
+    const FileFormat format = format_of(head);
     if (format == FileFormat::kTokenShard) {
       shards.push_back(file);
     } else if (format != FileFormat::kText || !tokenizer.is_bytes() ||
-               files.size() > kMaxMappedFiles || packing_of(fs, file) != Packing::kNone) {
-      unready = &file;
+               files.size() > kMaxMappedFiles || head.packing != Packing::kNone) {
+      // Tokenizing refuses any shard among the rest.
+      if (shards.empty()) return true;
+      throw InputError(fmt::format("{:?} is a token shard but {:?} is not; give one kind of file",
+                                   shards.front().native(), file.native()));
     }
   }
-  if (unready != nullptr && !shards.empty()) {
-    throw InputError(fmt::format("{:?} is a token shard but {:?} is not; give one kind of file",
-                                 shards.front().native(), unready->native()));
-  }
   check_shards(fs, shards, tokenizer);
-  return unready != nullptr;
+  return false;
 }
 
 }  // namespace
@@ -56,7 +55,7 @@ std::vector<Path> token_files(FileSystem& fs, const std::vector<Path>& files,
   };
   if (on_all_ranks(crew, decide).front().empty()) return files;
   const auto folder_for = [&](const std::string& key) { return cache / ("tokens-" + key); };
-  return write_shards(fs, files, tokenizer, folder_for, {}, crew).train.files;
+  return write_shards(fs, files, tokenizer, folder_for, {.cache = cache}, crew).train.files;
 }
 
 std::optional<Path> tokenizer_beside(FileSystem& fs, const Path& file) {

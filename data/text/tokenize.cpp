@@ -61,15 +61,15 @@ class ShardJob {
 
   FinishedShards run(const std::function<Path(const std::string&)>& folder_for) {
     on_all_ranks(crew_, [&] { return plan(); });
-    const std::string contents = digest_of(fs_, files_, crew_);
-    key_ = key_for(contents);
+    const ContentDigest contents(fs_, files_, crew_, options_.cache);
+    key_ = key_for(contents.hex());
     folder_ = folder_for(key_);
     work_ = work_folder(folder_, key_);
     if (!on_first_rank([&] { return prepare(); }).empty()) {
       std::int64_t parts = 0;
       const auto work = [&] { return unless_overtaken([&] { return make_my_parts(); }); };
       for (const std::string& count : on_all_ranks(crew_, work)) parts += std::stoll(count);
-      const bool changed = digest_of(fs_, files_, crew_) != contents;
+      const bool changed = !contents.still_holds();
       on_first_rank([&] { return unless_overtaken([&] { return publish(parts, changed); }); });
     }
     FinishedShards shards;
@@ -79,6 +79,7 @@ class ShardJob {
       check_key(shards);
       return "";
     });
+    contents.remember();
     return shards;
   }
 

@@ -21,6 +21,8 @@ struct TokenizeOptions {
   /// About how much text makes a shard, which is also what a rank takes on, and a kill loses, at a
   /// time. 0 takes a thousandth of the whole, from 16 MiB to 1 GiB.
   std::int64_t shard_bytes = 0;
+  /// Where to note the files' digest, so that later calls need not read them. May be empty.
+  Path cache;
 };
 
 /// Writes each document's ids, framed and followed by an end-of-text token, as token shards. With

@@ -118,6 +118,20 @@ TEST_F(Examples, AHeaderIsNoPair) {
   }
   EXPECT_EQ(open(options("source\tQuelle\nsource\ttarget\n")).summary(), "2 examples for training");
   EXPECT_THAT(refusal(options("target\tsource\na\tb\n")), HasSubstr("line 1: this header puts"));
+  EXPECT_THAT(refusal(options("Report\t\n\t\nsource\ttarget\na\tb\n")),
+              HasSubstr("line 3: this names the columns; remove the title"));
+  EXPECT_EQ(open(options("Report\t\na\tb\n")).summary(), "2 examples for training");
+  EXPECT_THAT(refusal(options("a;b\n")), HasSubstr("save it with tabs"));
+}
+
+TEST_F(Examples, TextWithOtherLineEndsIsReadAsItIsWithANote) {
+  const std::string clean = unequal_pairs(30);
+  const Dataset dataset = open({.train = {dir_.write("a.txt", replaced(clean, "\r\n"))}});
+  EXPECT_EQ(dataset.summary(), fmt::format("{} tokens for training", clean.size() + 30));
+  EXPECT_THAT(dataset.notes(), ElementsAre(HasSubstr("a.txt\" has the line ends of Windows")));
+  const Dataset named = open({.train = {dir_.write("caf\xC3\xA9 [1]/a* ?.txt", clean)}});
+  EXPECT_EQ(named.fingerprint(), open({.train = {dir_.write("a.txt", clean)}}).fingerprint());
+  EXPECT_THAT(named.notes(), IsEmpty());
 }
 
 TEST_F(Examples, MayHaveColumnsThatAddNothing) {
@@ -165,6 +179,38 @@ TEST_F(Examples, AFolderLeavesOutWhatIsHeldOutAndWhatRunsWrote) {
               ElementsAre(HasSubstr("not held out")));
 }
 
+TEST_F(Examples, AGlobLeavesOutWhatIsHeldOutUnderAnyName) {
+  dir_.write("set/train.jsonl", unequal_completions(5));
+  const std::string test = dir_.write("set/test.jsonl", unequal_completions(2));
+  create_directory_symlink(dir_ / "set", dir_ / "link");
+  const std::string all = dir_ / "set/*.jsonl";
+  for (const std::string& train : {all, all + "@1", (dir_ / "link").native()}) {
+    const Dataset dataset = open({.train = {train}, .eval = {test}});
+    EXPECT_EQ(dataset.summary(), "5 examples for training, 2 examples for evaluation") << train;
+    EXPECT_THAT(dataset.notes(), IsEmpty());
+  }
+  const Dataset as_before = open({.train = {all}, .eval = {test}, .unchecked = true});
+  EXPECT_EQ(as_before.summary(), "7 examples for training, 2 examples for evaluation");
+  EXPECT_THAT(as_before.notes(), ElementsAre(HasSubstr("not held out")));
+  EXPECT_THAT(open({.train = {dir_ / "link/test.jsonl"}, .eval = {test}}).notes(),
+              ElementsAre(HasSubstr("not held out")));
+}
+
+TEST_F(Examples, PicturesAndTablesAreNotTakenForText) {
+  const std::string words(100, 'a');
+  dir_.write("books/a.txt", words);
+  const std::string picture = dir_.write("books/cover.jpg", std::string("\xFF\xD8\0", 3) + words);
+  const std::string table = dir_.write("a.CSV", "\xEF\xBB\xBF\"Prompt\";x\r\n" + words);
+  for (const auto& [train, fault] : {std::pair((dir_ / "books").native(), "cover.jpg\" has zero"),
+                                     {dir_ / "books/*", "cover.jpg\" has zero"},
+                                     {table, "CSV is not read"}}) {
+    EXPECT_THAT(refusal({.train = {train}}), HasSubstr(fault));
+    EXPECT_EQ(refusal({.train = {train}, .raw = true}), "accepted");
+    EXPECT_EQ(refusal({.train = {train}, .unchecked = true}), "accepted");
+  }
+  EXPECT_EQ(refusal({.train = {picture, dir_.write("b.csv", "x,y\n" + words)}}), "accepted");
+}
+
 TEST_F(Examples, TakeTheTokenizerOfShardsAnywhereInAMixture) {
   const auto folder = [&](const std::string& /*key*/) { return dir_ / "shards"; };
   write_shards(fs_, {dir_.write("a.txt", std::string(100, 'a'))},
@@ -177,7 +223,7 @@ TEST_F(Examples, ABrokenLineIsRefusedWithItsPlaceAndLeavesNothing) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"prompt": "a", "completion": )", ""},
       {R"({"prompt": 3, "completion": "b"})", R"("prompt" must be a string)"},
-      {R"({"question": "a"})", "expected an object with"},
+      {R"({"question": "a", "reply": 1})", R"(this one has "question", "reply")"},
       {R"({"messages": [{"role": "user"}]})", R"("content" must be a string)"},
       {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})", "\"tool_calls\" is not"},
       {R"({"messages": [{"role": "user"}], "tools": "[{}]"})", "\"tools\" is not"},
