@@ -46,7 +46,7 @@ ExitCode print_report(const Report& report, bool as_json) {
   if (as_json) {
     print_json(report.json);
   } else {
-    for (const std::string& line : report.lines) fmt::print("{}\n", printable(line));
+    for (const std::string& line : report.lines) fmt::print("{}\n", printable_line(line));
   }
   flush_output();
   if (!report.error.empty()) diagnostics::log().error(report.error);
