@@ -39,12 +39,17 @@ void Vitals::set_waiting(bool is_waiting) {
   beat_.is_waiting = is_waiting;
 }
 
+void Vitals::add_device_wait(Seconds wait) {
+  const std::scoped_lock lock(mutex_);
+  if (beat_.phase == messages::Phase::kTraining) work_time_ -= wait;
+}
+
 void Vitals::end_step(double milliseconds) {
   const std::scoped_lock lock(mutex_);
   note_move();
   beat_.step_ms = milliseconds;
   beat_.longest_step_s = std::max(beat_.longest_step_s, std::exchange(step_time_, {}).count());
-  recent_work_ms_.push_back(std::exchange(work_time_, {}).count() * 1000);
+  recent_work_ms_.push_back(std::max(std::exchange(work_time_, {}).count(), 0.0) * 1000);
   if (recent_work_ms_.size() > kStepsForPace) recent_work_ms_.pop_front();
 }
 

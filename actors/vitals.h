@@ -23,6 +23,8 @@ class Vitals {
   void enter(messages::Phase phase, std::int64_t step);
   /// Around each wait of the Worker's for other ranks.
   void set_waiting(bool is_waiting);
+  /// A wait of the device's in this step, which the Worker's own thread did not see as one.
+  void add_device_wait(Seconds wait);
   void end_step(double milliseconds);
   void hold_on_device(std::int64_t bytes);
   void follow(std::shared_ptr<const checkpoint::SaveProgress> save);

@@ -38,6 +38,8 @@ class WatchedCommunicator final : public compute::Communicator {
     return inner_.unfinished(true);
   }
 
+  void note_device_wait(double seconds) override { vitals_.add_device_wait(Seconds(seconds)); }
+
  private:
   class Wait {
    public:
