@@ -186,6 +186,9 @@ class Coordinator final : public messages::CoordinatorActor::base {
   void dismiss(ExitCode code, const std::string& setback) {
     std::string text = fmt::format("{}{}; {}", ending_->reason, setback, newest_checkpoint());
     if (code == ExitCode::kPreempted) text += ", and the same command resumes from it";
+    if (code == ExitCode::kNonFinite && saved_step_) {
+      text += ", and `troupe ckpt rewind` goes further back if its weights are ruined";
+    }
     const bool well = code == ExitCode::kSuccess || code == ExitCode::kPreempted;
     desk_.close(code, text);
     send(setup_.janitor, messages::Farewell{code, text, ending_->is_early});

@@ -91,7 +91,7 @@ Path entry_file(const Path& run, std::int64_t number) {
 /// Rising.
 std::vector<std::int64_t> entry_numbers(FileSystem& fs, const Path& run) {
   std::vector<std::int64_t> numbers;
-  if (!exists(fs, run / kFolder)) return numbers;
+  if (!has_journal(fs, run)) return numbers;
   for (const std::string& name : fs.list(run / kFolder)) {
     if (const auto number = checkpoint::number_after(kEntryPrefix, name)) {
       numbers.push_back(*number);
@@ -176,6 +176,8 @@ Values rescaled_rates(const OptimizerSettings& optimizer, double peak) {
   return {{kPeakRate, peak}, {kLeastRate, share * peak}};
 }
 
+bool has_journal(FileSystem& fs, const Path& run) { return exists(fs, run / kFolder); }
+
 void add_to_journal(FileSystem& fs, const Path& run, const JournalEntry& entry) {
   make_directories(fs, run / kFolder);
   const Path draft = run / kFolder / ("draft-" + unique_suffix());
@@ -244,7 +246,9 @@ void StandingOrders::add(const JournalEntry& entry) {
   } else if (entry.event == "rewind") {
     rewind_to(entry.step.value_or(0));
   } else if (entry.event == "failed" || entry.event == "finished_early") {
-    if (!ending_) ending_ = entry;
+    if (!ending_ || ending_->event == "requeued") ending_ = entry;
+  } else if (entry.event == "requeued") {
+    ending_ = entry;
   } else if (entry.event == "dump") {
     if (entry.step && entry.text) dumps_.emplace(*entry.step, *entry.text);
   } else if (entry.event == "pause") {

@@ -33,7 +33,7 @@ struct JournalEntry {
   /// Rises from 1. The journal gives it.
   std::int64_t number = 0;
   /// A console command, "launch", "rewind", or how a job ended: "stopped" if it honoured a stop,
-  /// "finished_early" or "failed".
+  /// "finished_early", "failed" or "requeued".
   std::string event;
   /// The last step that the job had taken. None if a console wrote the entry itself.
   std::optional<std::int64_t> step;
@@ -48,6 +48,8 @@ struct JournalEntry {
   /// Of a job that failed.
   std::int64_t exit_code = 0;
 };
+
+bool has_journal(FileSystem& fs, const Path& run);
 
 /// Durable once it returns. Throws IoError.
 void add_to_journal(FileSystem& fs, const Path& run, const JournalEntry& entry);
@@ -82,7 +84,7 @@ class StandingOrders {
 
   [[nodiscard]] bool pause() const { return pause_; }
   [[nodiscard]] bool stop() const { return stop_; }
-  /// The first entry that says how the latest job ended, if any does.
+  /// The first entry that says how the latest job ended, if any does. A requeue outranks it.
   [[nodiscard]] const std::optional<JournalEntry>& ending() const { return ending_; }
   [[nodiscard]] std::int64_t last_entry() const { return last_entry_; }
 

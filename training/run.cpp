@@ -50,10 +50,24 @@ void check_folder_is_shared(const Run& run, compute::Communicator& communicator,
   });
 }
 
+/// The folder would stand for the run's checkpoints from then on, and no longer for its weights.
+void refuse_published_model(FileSystem& fs, const Path& dir) {
+  const auto holds_weights = [](const std::string& name) { return name.ends_with(".safetensors"); };
+  if (!exists(fs, dir / "config.json") || has_journal(fs, dir) ||
+      std::ranges::none_of(fs.list(dir), holds_weights)) {
+    return;
+  }
+  throw InputError(fmt::format(
+      "run.dir: {} holds a Hugging Face model. To fine-tune it, give it as model.init_from, and a "
+      "new folder as run.dir",
+      dir.string()));
+}
+
 /// Returns the steps of the run's checkpoints, rising.
 std::vector<std::int64_t> take_folder(Run& run, compute::Communicator& communicator,
                                       const Settings& given) {
   std::istringstream listed(from_first_rank(communicator, [&] {
+    if (is_directory(run.fs, given.run.dir)) refuse_published_model(run.fs, given.run.dir);
     run.folder =
         std::make_unique<checkpoint::RunFolder>(run.fs, given.run.dir, folder_options(given));
     run.fs.remove(Path(given.run.dir) / checkpoint::kConsoleFile);  // A dead job's.
@@ -217,6 +231,9 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
   if (run.saved_step) run.best = read_best(run, communicator);
   notes.insert(notes.begin(), beginning.notes.begin(), beginning.notes.end());
   describe_orders(run, notes);
+  if (run.saved_step >= run.trainer->settings().train.steps) {
+    notes.emplace_back("no step is left; to go on, raise train.steps or train.epochs");
+  }
   announce(*run.trainer, notes);
 
   const bool owes_evaluation = run.saved_step && !run.score && run.trainer->evaluation_is_due();
