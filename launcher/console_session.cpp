@@ -10,6 +10,8 @@
 #include "checkpoint/job_lock.h"
 #include "checkpoint/names.h"
 #include "core/error.h"
+#include "core/exit_code.h"
+#include "launcher/cluster/presence.h"
 #include "training/milestones.h"
 
 namespace troupe::launcher {
@@ -83,10 +85,13 @@ messages::Status ConsoleSession::status_from_folder(const std::optional<std::str
   }
   const training::JournalEntry ending = orders.ending().value_or(training::JournalEntry{});
   if (ending.event == "failed") {
+    if (ending.exit_code == static_cast<int>(ExitCode::kFailure) && is_supervised(disk(), run_)) {
+      return state("restarting", "its job failed: " + ending.text.value_or(""));
+    }
     return state("failed", fmt::format("its job ended with code {}: {}", ending.exit_code,
                                        ending.text.value_or("")));
   }
-  if (unreachable) {
+  if (unreachable && ending.event != "requeued") {
     return state("unreachable", *unreachable +
                                     "; its job was killed or is held up, or needs "
                                     "run.listen=0.0.0.0 to be reached from another host");
@@ -97,6 +102,8 @@ messages::Status ConsoleSession::status_from_folder(const std::optional<std::str
   if (status.step >= training::last_step(settings.train)) {
     return state("stopped", "it has reached train.stop_at");
   }
+  if (is_supervised(disk(), run_)) return state("starting", "its ranks are being launched");
+  if (!exists(disk(), config)) return state("queued", "no job has begun to train in it");
   return state("queued", "it has steps left and no job");
 }
 

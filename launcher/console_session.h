@@ -17,8 +17,9 @@ class ConsoleSession {
 
   [[nodiscard]] const Path& run() const { return run_; }
 
-  /// From the job, or else from the folder. There the state is "queued", "starting", "stopped",
-  /// "finished", "failed" or "unreachable", and the step is the newest checkpoint's.
+  /// From the job, or else from the folder. There the state is "queued", "starting",
+  /// "restarting", "stopped", "finished", "failed" or "unreachable", and the step is the newest
+  /// checkpoint's.
   messages::Status status();
   /// As of the last status. A run that was never launched has the plain defaults.
   [[nodiscard]] const training::Settings& settings() const { return settings_; }

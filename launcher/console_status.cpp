@@ -79,9 +79,11 @@ void add_ranks(const Status& status, Report& report) {
     if (beat.device_bytes > 0) {
       memory = fmt::format("{} on it, {} on the host", size_text(beat.device_bytes), memory);
     }
+    const std::string pace =
+        beat.step_ms > 0 ? fmt::format("{:.1f} ms a step  ", beat.step_ms) : "";
     report.lines.push_back(fmt::format(
-        "rank {} on {}  {}  {}  {:.1f} ms a step  {}{}", beat.rank, host, device, memory,
-        beat.step_ms, messages::describe(beat.phase),
+        "rank {} on {}  {}  {}  {}{}{}", beat.rank, host, device, memory, pace,
+        messages::describe(beat.phase),
         slowdown ? fmt::format("  SLOW: works {:.1f}x as long as the rest", *slowdown) : ""));
   }
 }

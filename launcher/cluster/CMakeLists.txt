@@ -1,4 +1,4 @@
-set(sources child.cpp cluster_file.cpp hosts.cpp job_command.cpp job_watch.cpp launch.cpp slurm.cpp
+set(sources child.cpp cluster_file.cpp hosts.cpp job_command.cpp job_watch.cpp launch.cpp presence.cpp slurm.cpp
   supervisor.cpp words.cpp)
 target_sources(troupe_launcher PRIVATE ${sources})
 # These spend their time waiting for other processes.

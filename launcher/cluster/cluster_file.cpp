@@ -77,13 +77,15 @@ void sbatch_option(const std::string& text) {
 
 /// Takes Slurm's DAYS-H:MM:SS too, but no bare number: that is minutes there and seconds here.
 double allocation_seconds(const std::string& text) {
-  require(text.find_first_of(":smhd") != std::string::npos, text,
-          "a time with a unit, such as 90m, 12h or 1:30:00");
+  const auto colons = std::ranges::count(text, ':');
+  const bool has_one_unit = colons == 0 && text.find_first_of("smhd") == text.size() - 1;
+  require(!text.empty() && (colons == 2 || has_one_unit), text,
+          "a time with a unit, such as 90m, 12h, 1:30:00 or 2-00:00:00");
   const auto seconds = [](const std::string& part) {
     return std::get<double>(Domain{.kind = Kind::kDuration, .max = 1e9}.parse(part));
   };
   const std::size_t dash = text.find('-');
-  if (dash == std::string::npos || dash == 0 || std::ranges::count(text, ':') != 2) {
+  if (dash == std::string::npos || dash == 0 || colons != 2) {
     return seconds(text);
   }
   return seconds(text.substr(0, dash) + "d") + seconds(text.substr(dash + 1));

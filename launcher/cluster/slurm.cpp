@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 #include "diagnostics/log.h"
 
@@ -76,14 +77,12 @@ Answer ask(const Words& words) {
   return {code == 0, child.out(), code ? child.err() : words.front() + " does not answer"};
 }
 
-/// For commands that do no harm twice: a busy controller times out now and then.
-std::string insist(const Words& words) {
-  for (int tries_left = 5;; --tries_left) {
-    const Answer answer = ask(words);
-    if (answer.succeeded) return answer.out;
-    if (tries_left == 0) throw Error(fmt::format("{} failed: {}", shell_line(words), answer.err));
-    std::this_thread::sleep_for(Seconds(3));
-  }
+/// The controller is down, or too busy to answer in time.
+bool is_outage(const Answer& failed) {
+  if (failed.err.find("timed out") != std::string::npos) return true;
+  // A line for the primary and for each backup.
+  const std::string states = ask({"scontrol", "ping"}).out;
+  return states.find("is DOWN") != std::string::npos && states.find("is UP") == std::string::npos;
 }
 
 /// Better now than after a day in the queue.
@@ -123,13 +122,26 @@ void exclude(const std::string& job, const std::string& host) {
                                  : fmt::format("cannot exclude {}: {}", host, answer.err));
 }
 
-void requeue(const std::string& job, const std::string& host_to_avoid = "") {
+void requeue(const std::string& job, const std::string& host_to_avoid) {
   log().info(fmt::format("requeueing job {}", job));
   insist({"scontrol", "requeue", job});
   if (!host_to_avoid.empty()) exclude(job, host_to_avoid);
 }
 
 }  // namespace
+
+std::string insist(const Words& words, Seconds pause) {
+  bool has_warned = false;
+  for (int tries_left = 5;; std::this_thread::sleep_for(pause)) {
+    const Answer answer = ask(words);
+    if (answer.succeeded) return answer.out;
+    if (is_outage(answer)) {
+      if (!std::exchange(has_warned, true)) log().warning("waiting for Slurm: " + answer.err);
+    } else if (tries_left-- == 0) {
+      throw Error(fmt::format("{} failed: {}", shell_line(words), answer.err));
+    }
+  }
+}
 
 std::string batch_script(const Cluster& cluster, const Path& run, const Invocation& command) {
   const SlurmSection& slurm = cluster.slurm;
@@ -197,6 +209,7 @@ ExitCode run_in_allocation(const Invocation& job, Supervisor& supervisor) {
 
     const bool stays = counts && failed && state.running && supervisor.failures_in_a_row() == 1;
     if (stays && supervisor.await_restart()) continue;
+    supervisor.note_requeue();  // First, as Slurm ends this process on a requeue.
     requeue(id, counts ? supervisor.host_to_avoid() : "");
     return ending.code;
   }

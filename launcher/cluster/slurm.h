@@ -8,6 +8,11 @@
 
 namespace troupe::launcher {
 
+/// Runs one of Slurm's commands that does no harm twice, and returns its output. It outlasts any
+/// outage of the controller, during which no other job could get these nodes. Other failures are
+/// tried again five times, and then throw Error.
+std::string insist(const Words& words, Seconds pause = Seconds(3));
+
 /// A script that runs `command` in the working directory and needs the cluster file no more.
 /// Throws InputError for a path that no #SBATCH line can hold.
 std::string batch_script(const Cluster& cluster, const Path& run, const Invocation& command);

@@ -12,6 +12,7 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/retry.h"
 #include "diagnostics/log.h"
+#include "training/journal.h"
 
 namespace troupe::launcher {
 
@@ -23,6 +24,13 @@ namespace {
 /// Ranks that fail to start name the first that did, as in "rank 3 on node1: ...".
 bool names_a_rank_on(const std::string& reason, const std::string& host) {
   return !host.empty() && reason.find(fmt::format(" on {}: ", host)) != std::string::npos;
+}
+
+/// A folder in which no job has trained is left without a journal.
+void journal(FileSystem& fs, const Path& run, const training::JournalEntry& entry) {
+  try_to([&] {
+    if (training::has_journal(fs, run)) training::add_to_journal(fs, run, entry);
+  });
 }
 
 }  // namespace
@@ -66,6 +74,10 @@ JobEnding Supervisor::run(Invocation job) {
   if (is_refusal && !advanced_ && names_a_rank_on(ending.reason, last_blamed_)) {
     return {ExitCode::kFailure, last_blamed_, ending.reason};
   }
+  // mpirun's own notices have pushed the ranks' error off the screen.
+  if (ending.code == ExitCode::kBadInput || ending.code == ExitCode::kNonFinite) {
+    log().info("no restart can help: " + ending.reason);
+  }
   return ending;
 }
 
@@ -79,6 +91,11 @@ bool Supervisor::count_failure(const JobEnding& failure) {
     log().error(
         fmt::format("the job failed: {}; giving up after {} restarts with no new checkpoint",
                     failure.reason, supervision_.restarts));
+    // Ranks that were killed have written nothing.
+    journal(fs_, supervision_.run,
+            {.event = "failed",
+             .text = failure.reason,
+             .exit_code = static_cast<int>(ExitCode::kFailure)});
     return false;
   }
   log().warning(fmt::format("the job failed: {}; {} of {} restarts left", failure.reason,
@@ -102,6 +119,8 @@ bool Supervisor::await_restart() {
   }
   return !asked_to_leave_;
 }
+
+void Supervisor::note_requeue() const { journal(fs_, supervision_.run, {.event = "requeued"}); }
 
 void Supervisor::look_for_progress() {
   std::vector<std::int64_t> steps;

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "launcher/cluster/job_watch.h"
+#include "launcher/cluster/presence.h"
 
 namespace troupe::launcher {
 
@@ -38,6 +39,8 @@ class Supervisor {
   bool count_failure(const JobEnding& failure);
   /// Pauses after a failure. Returns false if there is no time left, or a signal asks to leave.
   bool await_restart();
+  /// Tells consoles that the job has gone back into the queue, however its last try ended.
+  void note_requeue() const;
 
   [[nodiscard]] bool asked_to_leave() const { return asked_to_leave_; }
   /// Whether the supervisor before this one died during a try, with no signal to warn it.
@@ -66,6 +69,7 @@ class Supervisor {
   Supervision supervision_;
   const std::atomic<bool>& asked_to_leave_;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  Presence presence_{fs_, supervision_.run};
   Tally tally_;
   bool has_tried_ = false;
   bool advanced_ = false;
