@@ -11,6 +11,7 @@ troupe_library(launcher
     ckpt_read.cpp
     ckpt_write.cpp
     command_line.cpp
+    completion.cpp
     console.cpp
     console_commands.cpp
     console_prompt.cpp
@@ -34,6 +35,7 @@ troupe_library(launcher
     train.cpp
   PUBLIC troupe_actors
   PRIVATE CLI11::CLI11 MPI::MPI_CXX nlohmann_json::nlohmann_json PkgConfig::LIBEDIT)
+add_library(troupe::launcher ALIAS troupe_launcher)
 add_subdirectory(cluster)
 
 add_executable(troupe main.cpp)
@@ -45,5 +47,5 @@ set_source_files_properties(command_line.cpp PROPERTIES
 # These only put reports together, and nlohmann's templates are slow to optimize.
 set_source_files_properties(ckpt_read.cpp ckpt_write.cpp dumps.cpp report.cpp PROPERTIES
   COMPILE_OPTIONS -Og)
-set_source_files_properties(console.cpp console_commands.cpp console_status.cpp PROPERTIES
-  COMPILE_OPTIONS -O0)
+set_source_files_properties(completion.cpp console.cpp console_commands.cpp console_status.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)

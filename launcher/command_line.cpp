@@ -1,9 +1,15 @@
 #include "launcher/command_line.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <string_view>
 #include <utility>
 
 #include "core/suggest.h"
+#include "launcher/completion.h"
 #include "launcher/job_environment.h"
 
 namespace troupe::launcher {
@@ -21,19 +27,84 @@ const CLI::App& reached_command(const CLI::App& app) {
   return *reached;
 }
 
-std::string usage_problem(const CLI::App& app, const CLI::ParseError& error) {
-  const CLI::App& command = reached_command(app);
-  std::vector<std::string> known;
-  for (const CLI::App* child : command.get_subcommands({})) known.push_back(child->get_name());
-  const std::vector<std::string> unused = command.remaining();
-  if (!known.empty() && !unused.empty()) return unknown_name_message("command", unused[0], known);
-
-  std::string path;
-  for (const CLI::App* part = &command; part != nullptr; part = part->get_parent()) {
-    path.insert(0, part->get_name() + " ");
-  }
-  return std::string(error.what()) + "; see " + path + "--help";
+/// As in "troupe console".
+std::string path_of(const CLI::App& command) {
+  const CLI::App* parent = command.get_parent();
+  return parent == nullptr ? command.get_name() : path_of(*parent) + " " + command.get_name();
 }
+
+std::vector<std::string> names_within(const CLI::App& command) {
+  std::vector<std::string> names;
+  for (const CLI::App* child : command.get_subcommands({})) names.push_back(child->get_name());
+  return names;
+}
+
+bool has_subcommand(const CLI::App& command, const std::string& name) {
+  return std::ranges::count(names_within(command), name) > 0;
+}
+
+Syntax describe(const CLI::App& command) {
+  Syntax syntax{.name = command.get_name(), .footer = command.get_footer()};
+  for (const CLI::Option* option : command.get_options()) {
+    (option->get_positional() ? syntax.positionals : syntax.options)
+        .push_back({.name = option->get_name(),
+                    .help = option->get_description(),
+                    .takes_value = option->get_items_expected_max() > 0,
+                    .repeats = option->get_items_expected_max() > 1});
+  }
+  for (const CLI::App* child : command.get_subcommands({})) {
+    syntax.subcommands.push_back(describe(*child));
+  }
+  return syntax;
+}
+
+std::string unknown_command(const CLI::App& command, const std::string& name) {
+  std::vector<std::string> meant;
+  if (name == "sample" && has_subcommand(command, "generate")) meant.emplace_back("generate");
+  for (const CLI::App* child : command.get_subcommands({})) {
+    if (!has_subcommand(*child, name)) continue;
+    std::string& words = meant.emplace_back(child->get_name());
+    for (const Syntax::Argument& before : describe(*child).positionals) words += " " + before.name;
+    words += " " + name;
+  }
+  if (meant.empty()) return unknown_name_message("command", name, names_within(command));
+  for (std::string& words : meant) words = fmt::format("`{} {}`", path_of(command), words);
+  return fmt::format("unknown command '{}'; did you mean {}?", name, fmt::join(meant, " or "));
+}
+
+std::string usage_problem(const CLI::App& command, const CLI::ParseError& error) {
+  const std::vector<std::string> unused = command.remaining();
+  if (!unused.empty() && !names_within(command).empty()) return unknown_command(command, unused[0]);
+  for (const std::string& word : unused) {
+    const std::string name = word.substr(0, word.find('='));
+    if (name.starts_with("--") && name.find('.') != std::string::npos) {
+      return fmt::format("settings have no dashes: write {}=VALUE", name.substr(2));
+    }
+  }
+  return fmt::format("{}; see {} --help", error.what(), path_of(command));
+}
+
+/// Turns `help COMMAND...` into `COMMAND... --help`, unless `help` is a command itself.
+std::vector<const char*> arguments_for(const CLI::App& app, int argc, const char* const* argv) {
+  std::vector<const char*> words(argv, argv + argc);
+  if (argc > 1 && words[1] == std::string_view("help") && !has_subcommand(app, "help")) {
+    words.erase(words.begin() + 1);
+    words.push_back("--help");
+  }
+  return words;
+}
+
+/// The program with its commands declared, and the action that parsing has chosen.
+struct Parser {
+  explicit Parser(const std::function<void(Command&)>& declare) {
+    app.set_version_flag("--version", "troupe " TROUPE_VERSION);
+    Command program(app, chosen);
+    declare(program);
+  }
+
+  CLI::App app{"Trains transformers across MPI ranks, on GPUs or CPUs.", "troupe"};
+  Command::Action chosen;
+};
 
 }  // namespace
 
@@ -73,24 +144,32 @@ void Command::action_without_subcommand(Action action) {
   });
 }
 
+Syntax syntax_of(const std::function<void(Command&)>& declare) {
+  return describe(Parser(declare).app);
+}
+
 ExitCode run_command_line(int argc, const char* const* argv,
                           const std::function<void(Command&)>& declare) {
-  CLI::App app("Trains transformers across MPI ranks, on GPUs or CPUs.", "troupe");
-  app.set_version_flag("--version", "troupe " TROUPE_VERSION);
-  Command::Action chosen;
-  Command program(app, chosen);
-  declare(program);
-
+  Parser parser(declare);
+  CLI::App& app = parser.app;
   try {
-    app.parse(argc, argv);
+    const std::vector<const char*> words = arguments_for(app, argc, argv);
+    app.parse(static_cast<int>(words.size()), words.data());
   } catch (const CLI::ParseError& error) {
     // All ranks have the same arguments, so the first speaks for them.
     if (launched_rank().value_or(0) != 0) return ExitCode::kSuccess;
-    if (error.get_exit_code() != 0) throw InputError(usage_problem(app, error));
-    app.exit(error);
-    return ExitCode::kSuccess;
+    if (error.get_exit_code() == 0) {
+      app.exit(error);
+      return ExitCode::kSuccess;
+    }
+    const CLI::App& command = reached_command(app);
+    if (command.get_require_subcommand_min() > 0 && command.remaining().empty()) {
+      fmt::print(stderr, "{}", app.help());
+      return ExitCode::kBadInput;
+    }
+    throw InputError(usage_problem(command, error));
   }
-  return chosen();
+  return parser.chosen();
 }
 
 }  // namespace troupe::launcher
