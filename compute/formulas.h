@@ -169,8 +169,8 @@ struct RelativeBuckets {
 // ---- 8-bit operands
 
 /// The factor that takes a line's 8-bit numbers back to its values, given their greatest magnitude.
-/// A value is stored as `value * (1 / scale)`, rounded to nearest. A peak that is not finite gives
-/// a scale that is not, which spoils every product with that line, as it would in bf16.
+/// A value is stored as `value * (1 / scale)`, rounded once, to nearest. A peak that is not finite
+/// gives a scale that is not, which spoils every product with that line, as it would in bf16.
 struct LineScale {
   /// Keeps the inverse finite.
   static constexpr float kLeastPeak = 1e-30F;

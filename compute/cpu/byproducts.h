@@ -46,7 +46,7 @@ class ByproductTaker {
  private:
   static constexpr std::int64_t kRows = 16;
 
-  /// A row for each thread: its column sums, then its column peaks.
+  /// A row for each thread: its column sums, then its column peaks in bf16.
   Matrix begin(const Matrix& matrix);
   void take(const Matrix& matrix, Range rows, const Byproducts& wanted, const Matrix& own) const;
   void end(const Matrix& matrix, const Byproducts& wanted, const Matrix& partials) const;

@@ -47,7 +47,7 @@ DeviceInfo describe(int threads, const Multiplier& multiplier) {
           .supports_bf16 = true,
           .is_host = true,
           .logit_bytes = std::int64_t{64} << 20U,
-          .ample_tokens = std::max(1024, 128 * threads),
+          .ample_tokens = std::max(4096, 128 * threads),
           .eight_bit = multiplier.has_int8() ? EightBit::kInt8 : EightBit::kNone,
           .strands = threads};
 }

@@ -104,14 +104,13 @@ struct ProductKernels {
 
 /// The kernels that make an int8 operand. Each thread has its own `peaks` and `excess`.
 struct QuantizeKernels {
-  /// Raises the column `peaks` to those of `rows`, and fills those lines of `out`. Both are
-  /// optional. For a right operand, `rows` starts at a multiple of 16.
-  void (*rows)(const Matrix& in, Range rows, float* peaks, const Quantized& out) = nullptr;
-  /// Raises `peaks` to `other`.
-  void (*merge_peaks)(const float* other, std::int64_t count, float* peaks) = nullptr;
-  /// Fills those slabs of every line, and with slab 0 the scales. Adds to `excess`.
-  void (*columns)(const Matrix& in, const float* peaks, Range slabs, const Quantized& out,
-                  std::int32_t* excess) = nullptr;
+  /// Raises the column `peaks`, which are bf16 and padded to 32, to those of `rows`, and fills
+  /// those lines of `out`. Both are optional. For a right operand, `rows` starts at a multiple
+  /// of 16.
+  void (*rows)(const Matrix& in, Range rows, std::uint16_t* peaks, const Quantized& out) = nullptr;
+  /// Fills those slabs of one panel's `lines`, and with slab 0 their scales. Adds to `excess`.
+  void (*columns)(const Matrix& in, const float* peaks, Range lines, Range slabs,
+                  const Quantized& out, std::int32_t* excess) = nullptr;
 };
 
 ProductKernels select_product_kernels(DType dtype);

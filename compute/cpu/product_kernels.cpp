@@ -103,13 +103,14 @@ class Finisher {
   void finish(int64_t first, int64_t count, int64_t column, Lanes lanes, const Sum& sum) const {
     const Floats shift = bias_ != nullptr ? load(bias_ + column, lanes) : Floats(0.0F);
     Out* to = row_of<Out>(out_, first) + column;
+    constexpr bool kIsInt8 = std::is_same_v<T, std::int8_t>;
+    const Floats scale = kIsInt8 ? load(column_scales_ + column) : shift;
+    const Bits excess = bits_of(kIsInt8 ? load(excess_ + column) : shift);
 #pragma GCC unroll 6
     for (int64_t r = 0; r < count; ++r, to += out_.stride) {
       Floats value = sum(r);
-      if constexpr (std::is_same_v<T, std::int8_t>) {
-        value = signed_values(bits_of(value) - bits_of(load(excess_ + column))) *
-                load(column_scales_ + column) * Floats(row_scales_[first + r]);
-      }
+      if (kIsInt8)
+        value = signed_values(bits_of(value) - excess) * scale * Floats(row_scales_[first + r]);
       const bool adds = std::is_same_v<Out, float> && accumulate_;
       store(value + (adds ? load(to, lanes) : shift), to, lanes);
     }

@@ -45,7 +45,7 @@ HostMatrix rounded_rows(HostMatrix x, EightBit format) {
       } else if (format == EightBit::kFp8) {
         value = nearest_e4m3(value / power) * power;
       } else {
-        value = std::nearbyint(static_cast<float>(value) * (1 / step)) * double{step};
+        value = std::nearbyint(value * double{1 / step}) * double{step};
       }
     }
   }
