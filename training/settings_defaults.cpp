@@ -44,19 +44,23 @@ std::string_view optimizer_of(const Preset& preset) {
 }
 
 /// A preset's Muon was tuned from scratch and at the preset's width, where it costs little.
-/// Settings of the optimizer that do not name it are taken to be AdamW's.
-bool leaves_presets_muon(const Draft& draft) {
+bool suits_presets_muon(const Draft& draft) {
   const Preset& preset = preset_of(draft);
-  const Settings& settings = draft.settings;
-  if (optimizer_of(preset) != "muon") return false;
-  if (draft.decided.contains("optimizer.name")) {
-    return settings.optimizer.name != compute::OptimizerKind::kMuon;
-  }
-  return draft.fine_tunes || !settings.model.init_from.empty() ||
-         settings.model.width != preset.model.width ||
-         std::ranges::any_of(draft.decided, [](const std::string& name) {
-           return name.starts_with("optimizer.") && !name.starts_with("optimizer.muon_");
-         });
+  const ModelSettings& model = draft.settings.model;
+  return optimizer_of(preset) == "muon" && !draft.decided.contains("optimizer.name") &&
+         !draft.fine_tunes && model.init_from.empty() && model.width == preset.model.width;
+}
+
+bool has_settings_for_adamw(const Draft& draft) {
+  return std::ranges::any_of(draft.decided, [](const std::string& name) {
+    return name.starts_with("optimizer.") && !name.starts_with("optimizer.muon_");
+  });
+}
+
+bool leaves_presets_muon(const Draft& draft) {
+  if (optimizer_of(preset_of(draft)) != "muon") return false;
+  if (draft.settings.optimizer.name == compute::OptimizerKind::kMuon) return false;
+  return !suits_presets_muon(draft) || has_settings_for_adamw(draft);
 }
 
 /// Whether the user has chosen something that this part of the preset's recipe does not go with.
@@ -154,6 +158,7 @@ void Draft::choose_model() {
   }
   default_to_preset_model(*this);
 
+  gave_up_muon = suits_presets_muon(*this) && has_settings_for_adamw(*this);
   const Draft before = *this;
   for (const auto& [name, text] : preset_of(*this).recipe) {
     if (name == "train.seq_len" || is_overruled(before, name)) continue;

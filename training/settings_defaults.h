@@ -28,6 +28,8 @@ struct Draft {
   std::set<std::string, std::less<>> decided;
   /// The weights are trained already, so the preset's recipe is not for them.
   bool fine_tunes = false;
+  /// The preset would have chosen Muon, but for a setting of the optimizer that was given.
+  bool gave_up_muon = false;
   /// It waits for the run's length.
   std::optional<std::int64_t> preset_warmup;
 

@@ -15,7 +15,8 @@ constexpr std::string_view kPageIntroduction = R"(# Settings
 
 <!-- Generated from training/settings_table.cpp; see docs/contributing.md. -->
 
-```
+<!-- not run: a synopsis -->
+```sh
 troupe train [CONFIG.toml] [section.key=value ...]
 ```
 
@@ -25,7 +26,7 @@ resolved value of every setting, and works as a `CONFIG.toml` itself.
 - Numbers may be written as `3e-4`, `1_000` or `1e5`.
 - On the command line, text needs no quotes, and a list is `a.txt,b.txt` or `'["a.txt", "b.txt"]'`.
 - Relative paths start at the working directory, in a file too. `~/` is your home.
-- A settings file is UTF-8, of at most 1 MiB.
+- A settings file is UTF-8, of at most 1 MiB, with Unix or Windows line ends.
 
 ## On resume
 

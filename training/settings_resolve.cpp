@@ -233,6 +233,11 @@ Experiment SettingsRequest::resolve(FileSystem& fs, const Origin& origin,
     experiment.notes = describe_carried(draft, given, facts);
   const std::vector<std::string>& on_data = experiment.dataset.notes();
   experiment.notes.insert(experiment.notes.end(), on_data.begin(), on_data.end());
+  if (draft.gave_up_muon) {
+    experiment.notes.emplace_back(
+        "the optimizer's settings are taken to be adamw's; optimizer.name=muon keeps the preset's "
+        "muon");
+  }
   note_surprises(given, origin, experiment);
   return experiment;
 }

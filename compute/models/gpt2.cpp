@@ -1,6 +1,7 @@
 // GPT-2 (Radford et al., 2019): a pre-norm decoder with learned positions and a tied output layer.
 #include "compute/models/stack.h"
 #include "compute/models/vocabulary.h"
+#include "compute/optim/muon_recipe.h"
 
 namespace troupe::compute {
 namespace {
@@ -59,7 +60,7 @@ void register_gpt2(Registry<Architecture>& architectures, Registry<Preset>& pres
     return config;
   };
   presets.add("tiny", "GPT-2 style, 0.8M parameters: minutes on a CPU",
-              {from_scratch(4, 128, 4, 64), 12, 1e-3});
+              {from_scratch(4, 128, 4, 64), 12, 1e-3, tiny_muon_recipe()});
   presets.add("small", "GPT-2 style, 11M parameters", {from_scratch(6, 384, 6, 256), 16, 1e-3});
   presets.add("gpt2", "GPT-2, 124M parameters", {published(12, 768), 512, 6e-4});
   presets.add("gpt2-medium", "GPT-2, 355M parameters", {published(24, 1024), 512, 3e-4});

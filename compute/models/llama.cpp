@@ -6,6 +6,7 @@
 
 #include "compute/models/stack.h"
 #include "compute/models/vocabulary.h"
+#include "compute/optim/muon_recipe.h"
 
 namespace troupe::compute {
 namespace {
@@ -111,8 +112,9 @@ void register_llama(Registry<Architecture>& architectures, Registry<Preset>& pre
   architectures.add("llama", "a decoder with rotary positions, RMS norm, grouped keys and SwiGLU",
                     {check, build<Llama>, "llama-tiny"});
 
-  presets.add("llama-tiny", "Llama style, 0.8M parameters: minutes on a CPU",
-              preset({4, 128, 4, 0, 336, 0, 64}, 12, 1e-3));
+  Preset tiny = preset({4, 128, 4, 0, 336, 0, 64}, 12, 1e-3);
+  tiny.recipe = tiny_muon_recipe();
+  presets.add("llama-tiny", "Llama style, 0.8M parameters: minutes on a CPU", tiny);
   presets.add("llama-small", "Llama style, 11M parameters",
               preset({6, 384, 6, 0, 1024, 0, 256}, 16, 1e-3));
   Preset smollm = preset({30, 576, 9, 3, 1536, 49152, 8192}, 256, 1e-3);

@@ -57,10 +57,38 @@ TEST_F(SettingsTest, DataAloneMakesARun) {
   EXPECT_EQ(model_config(settings), (compute::ModelConfig{"gpt2", 4, 128, 4, 4, 512, 256, 64}));
   EXPECT_EQ(settings.train.batch_size, 12);
   EXPECT_EQ(settings.train.seq_len, 64);
-  EXPECT_EQ(settings.optimizer.lr, 1e-3);
-  EXPECT_EQ(settings.optimizer.min_lr, 1e-4);
+  EXPECT_EQ(settings.optimizer.name, compute::OptimizerKind::kMuon);
+  EXPECT_EQ(settings.optimizer.lr, 6e-3);
+  EXPECT_EQ(settings.optimizer.min_lr, 0);
   EXPECT_EQ(settings.optimizer.warmup_steps, 100);
   EXPECT_GE(settings.checkpoint.keep, 3);
+}
+
+TEST_F(SettingsTest, APresetsMuonGivesWayToWhatItWasNotTunedFor) {
+  const OptimizerSettings adamw{.lr = 1e-3, .min_lr = 1e-4, .warmup_steps = 100};
+  for (const char* given :
+       {"optimizer.name=adamw", "optimizer.lr=1e-3", "model.width=256", "model.init_from=a"}) {
+    EXPECT_EQ(resolved({given}).optimizer, adamw) << given;
+  }
+  EXPECT_THAT(launch({"optimizer.lr=1e-3"}).notes, ElementsAre(HasSubstr("optimizer.name=muon")));
+  EXPECT_EQ(resolved({"optimizer.name=muon", "model.width=256"}).optimizer, resolved({}).optimizer);
+  EXPECT_EQ(resolved({"optimizer.muon_scale=0.3"}).optimizer.name, compute::OptimizerKind::kMuon);
+  EXPECT_EQ(resolved({}, checkpoint({"optimizer.name=adamw"})).optimizer, adamw);
+  EXPECT_EQ(resolved({"optimizer.lr=1e-3"}, checkpoint({})).optimizer.name,
+            compute::OptimizerKind::kMuon);
+}
+
+TEST_F(SettingsTest, APresetsLongWarmUpFitsTheRun) {
+  book_ = dir_.write("a.tsv", "abc\tdefg\n");
+  const auto warmup = [&](const std::string& setting, const Origin& origin = {}) {
+    return resolved({"model.name=transformer", setting}, origin).optimizer.warmup_steps;
+  };
+  EXPECT_EQ(warmup("train.steps=2000"), 500);
+  EXPECT_EQ(warmup("train.steps=250000"), 8000);
+  EXPECT_EQ(warmup("optimizer.warmup_steps=8000"), 8000);
+  EXPECT_EQ(warmup("train.steps=2000",
+                   checkpoint({"model.name=transformer", "optimizer.warmup_steps=8000"})),
+            8000);
 }
 
 TEST_F(SettingsTest, TheCommandLineBeatsTheFileAndTheFileThePreset) {
