@@ -12,6 +12,7 @@ troupe_library(compute
   SOURCES
     arena.cpp
     ${simd_sources}
+    cpu/attention_tasks.cpp
     cpu/byproducts.cpp
     cpu/cpu_backend.cpp
     cpu/multiplier.cpp

@@ -69,8 +69,8 @@ struct Workspace {
   Rows d_probabilities = take(kKeyBlock, kQueryBlock);
   Rows probabilities_by_query = take(kKeyBlock, kQueryBlock / kPerWord);
   Rows d_scores_by_query = take(kKeyBlock, kQueryBlock / kPerWord);
-  Rows d_k = take(keys, width);
-  Rows d_v = take(keys, width);
+  Rows d_k = take(2 * keys, width);
+  Rows d_v = {memory != nullptr ? d_k.row(keys) : nullptr, width};
 };
 
 Range segment_rows(const Segments& segments, int64_t index) {
@@ -295,9 +295,9 @@ template <class Body>
 void for_query_blocks(const AttentionArgs& args, AttentionTask task, const Body& body) {
   const int64_t sharing = args.heads / args.key_heads;
   const int64_t queries = segment_rows(args.query_segments, task.segment).size();
-  for (int64_t head = task.key_head * sharing; head < (task.key_head + 1) * sharing; ++head) {
-    for (int64_t first = 0; first < queries; first += kQueryBlock)
-      body(QueryBlock(args, task, head, first));
+  const int64_t blocks = ceil_div(queries, kQueryBlock);
+  for (int64_t i = task.part; i < sharing * blocks; i += task.parts) {
+    body(QueryBlock(args, task, task.key_head * sharing + i / blocks, i % blocks * kQueryBlock));
   }
 }
 
@@ -322,10 +322,30 @@ TROUPE_KERNEL void forward(const AttentionArgs& args, AttentionTask task, std::b
 }
 
 template <class T>
+int64_t key_sum_floats(const AttentionArgs& args) {
+  const Workspace<T> space(args, nullptr);
+  return 2 * space.keys * space.width;
+}
+
+/// `sums` has the keys' gradient, and from row `keys` on the values'.
+template <class T>
+void store_key_gradients(const AttentionBackwardArgs& args, AttentionTask task, Rows sums,
+                         int64_t keys) {
+  unpack<T>(sums, keys_of(args.d_k, args.forward, task),
+            [&](int64_t /*row*/) { return args.forward.scale; });
+  unpack<T>(sums.from(keys), keys_of(args.d_v, args.forward, task),
+            [](int64_t /*row*/) { return 1.0F; });
+}
+
+template <class T>
 TROUPE_KERNEL void backward(const AttentionBackwardArgs& backward_args, AttentionTask task,
                             std::byte* scratch) {
   const AttentionArgs& args = backward_args.forward;
-  const Workspace<T> space(args, scratch);
+  Workspace<T> space(args, scratch);
+  if (task.parts > 1) {
+    space.d_k.data = task.key_sums + task.part * key_sum_floats<T>(args);
+    space.d_v = space.d_k.from(space.keys);
+  }
   const Matrix k = keys_of(args.k, args, task);
   const int64_t padded = round_up(k.rows, kTileRows);
   pack_along<T>(k, padded, space.k_along);
@@ -335,15 +355,27 @@ TROUPE_KERNEL void backward(const AttentionBackwardArgs& backward_args, Attentio
   std::fill_n(space.d_v.data, padded * space.width, 0.0F);
   for_query_blocks(args, task,
                    [&](const QueryBlock& block) { attend_backward(backward_args, block, space); });
-  unpack<T>(space.d_k, keys_of(backward_args.d_k, args, task),
-            [&](int64_t /*row*/) { return args.scale; });
-  unpack<T>(space.d_v, keys_of(backward_args.d_v, args, task),
-            [](int64_t /*row*/) { return 1.0F; });
+  if (task.parts == 1) store_key_gradients<T>(backward_args, task, space.d_k, space.keys);
+}
+
+template <class T>
+TROUPE_KERNEL void finish_backward(const AttentionBackwardArgs& args, AttentionTask task) {
+  const Workspace<T> space(args.forward, nullptr);
+  const int64_t size = key_sum_floats<T>(args.forward);
+  const int64_t used = segment_rows(args.forward.key_segments, task.segment).size() * space.width;
+  for (float* sums : {task.key_sums, task.key_sums + size / 2}) {
+    for (int64_t part = 1; part < task.parts; ++part) {
+      for (int64_t i = 0; i < used; i += kLanes)
+        store(load(sums + i) + load(sums + part * size + i), sums + i);
+    }
+  }
+  store_key_gradients<T>(args, task, {task.key_sums, space.width}, space.keys);
 }
 
 AttentionKernels attention_kernels_for(DType dtype) {
   return with_element_type(dtype, []<class T>(T /*element*/) {
-    return AttentionKernels{scratch_bytes<T>, forward<T>, backward<T>};
+    return AttentionKernels{scratch_bytes<T>, forward<T>, backward<T>, key_sum_floats<T>,
+                            finish_backward<T>};
   });
 }
 

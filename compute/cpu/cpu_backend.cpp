@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "compute/cpu/adafactor.h"
+#include "compute/cpu/attention_tasks.h"
 #include "compute/cpu/byproducts.h"
 #include "compute/cpu/kernels.h"
 #include "compute/cpu/multiplier.h"
@@ -206,21 +207,10 @@ class CpuBackend final : public Backend {
   }
 
   void attention(const AttentionArgs& args) override {
-    if (try_thin_attention(args, team_)) return;
-    for_attention_tasks(args, false, [&](AttentionTask task, std::byte* scratch) {
-      attention_[args.q].forward(args, task, scratch);
-    });
+    if (!try_thin_attention(args, team_)) attention_.forward(args);
   }
 
-  void attention_backward(const AttentionBackwardArgs& args) override {
-    for (std::int64_t r = 0; r < args.d_bias.rows; ++r) {
-      std::memset(args.d_bias.slice_rows(r, 1).data, 0, args.d_bias.cols * sizeof(float));
-    }
-    for_attention_tasks(args.forward, static_cast<bool>(args.d_bias),
-                        [&](AttentionTask task, std::byte* scratch) {
-                          attention_[args.d_out].backward(args, task, scratch);
-                        });
-  }
+  void attention_backward(const AttentionBackwardArgs& args) override { attention_.backward(args); }
 
   void lstm_step(const LstmStepArgs& args) override {
     team_.split_rows(args.recurrent,
@@ -304,23 +294,6 @@ class CpuBackend final : public Backend {
     add_up(kernels_[partials], partials, out);
   }
 
-  /// With `segments_in_order`, one thread takes a key head through all segments.
-  template <class Body>
-  void for_attention_tasks(const AttentionArgs& args, bool segments_in_order, const Body& body) {
-    const Matrix scratch = team_.scratch(attention_[args.q].scratch_bytes(args));
-    const Segments& segments = args.query_segments;
-    const std::int64_t tasks = segments.count * args.key_heads;
-    const auto run = [&](int thread, std::int64_t task) {
-      body({task / args.key_heads, task % args.key_heads},
-           scratch.slice_rows(thread, 1).as<std::byte>());
-    };
-    const std::int64_t cost = args.q.size() * args.key_segments.longest;
-    if (!segments_in_order) return team_.share_tasks(tasks, cost, run);
-    team_.share_tasks(args.key_heads, cost, [&](int thread, std::int64_t head) {
-      for (std::int64_t task = head; task < tasks; task += args.key_heads) run(thread, task);
-    });
-  }
-
   Team team_;
   Multiplier multiplier_;
   ByproductTaker byproducts_{team_};
@@ -332,7 +305,7 @@ class CpuBackend final : public Backend {
   PerType<ActivationKernels> activations_{select_activation_kernels};
   PerType<LstmKernels> lstm_{select_lstm_kernels};
   PerType<PositionKernels> positions_{select_position_kernels};
-  PerType<AttentionKernels> attention_{select_attention_kernels};
+  AttentionTasks attention_{team_};
   std::vector<double> partial_sums_;
 };
 

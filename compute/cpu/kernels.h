@@ -68,6 +68,11 @@ struct PositionKernels {
 struct AttentionTask {
   std::int64_t segment = 0;
   std::int64_t key_head = 0;
+  /// It takes every `parts`-th block of those queries.
+  std::int64_t part = 0;
+  std::int64_t parts = 1;
+  /// With several parts, where they all leave their sums of the keys' and values' gradients.
+  float* key_sums = nullptr;
 };
 
 struct AttentionKernels {
@@ -75,6 +80,10 @@ struct AttentionKernels {
   void (*forward)(const AttentionArgs& args, AttentionTask task, std::byte* scratch);
   /// Adds to `args.d_bias`.
   void (*backward)(const AttentionBackwardArgs& args, AttentionTask task, std::byte* scratch);
+  /// The size of one part's `key_sums`.
+  std::int64_t (*key_sum_floats)(const AttentionArgs& args);
+  /// Adds up the `key_sums` of all of a task's parts.
+  void (*finish_backward)(const AttentionBackwardArgs& args, AttentionTask task);
 };
 
 template <class Table>

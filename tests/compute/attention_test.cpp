@@ -156,6 +156,11 @@ TEST_P(AttentionTest, LongerThanSeveralBlocks) {
   check({.query_lengths = {133}, .heads = 1, .key_heads = 1, .head_size = 5, .causal = false});
 }
 
+// A CPU shares such a key head's queries among its threads.
+TEST_P(AttentionTest, ManyQueriesOfOneKeyHead) {
+  check({.query_lengths = {70, 0, 0, 9}, .heads = 4, .key_heads = 1, .head_size = 3});
+}
+
 TEST_P(AttentionTest, OddAndWideHeads) {
   check({.query_lengths = {9, 4}, .head_size = 1});
   check({.query_lengths = {11}, .head_size = 83, .scale = 0.2F});

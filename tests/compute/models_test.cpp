@@ -28,7 +28,11 @@ class FamilyTest : public OpTest {
   Outcome step(const Family& family, const LearnerOptions& with, const std::vector<Batch>& batches,
                const Watcher& watcher = {}) {
     Learner learner(backend(), with);
-    write_state(backend(), learner, family.weights, 0);
+    if (family.weights.empty()) {
+      learner.initialize();
+    } else {
+      write_state(backend(), learner, family.weights, 0);
+    }
     learner.watch(watcher);
     for (const Batch& batch : batches) {
       learner.accumulate(batch, {1, &batch == &batches.front(), &batch == &batches.back()});
@@ -106,6 +110,34 @@ TEST_P(FamilyTest, DropoutGivesOneGradientHoweverItIsComputed) {
   }
 }
 
+class Int8FamilyTest : public FamilyTest {};
+
+TEST_P(Int8FamilyTest, EightBitsComeCloseAndGiveOneGradientHoweverItIsComputed) {
+  if (backend().info().eight_bit != EightBit::kInt8) GTEST_SKIP() << "this device has no int8";
+  for (Family family : families()) {
+    SCOPED_TRACE(family.name);
+    // From its own starting weights. With the stored ones, noise of int8's size in bf16 flips a
+    // ReLU that carries half of one model's gradient.
+    family.weights.clear();
+    LearnerOptions with = options(family, 0.1);
+    const std::vector<Batch> whole = {family_batch(family.model, kAll)};
+    const Outcome wide = step(family, with, whole);
+    with.eight_bit = EightBit::kInt8;
+    const Outcome plain = step(family, with, whole);
+    expect_alike(plain, wide, 0);
+    EXPECT_NE(plain.loss, wide.loss);
+    expect_alike(step(family, with,
+                      {family_batch(family.model, {0, 1}), {}, family_batch(family.model, {1, 4})}),
+                 wide, 0);
+
+    const Outcome seen = step(family, with, whole, [](const WatchedOp& /*op*/) {});
+    EXPECT_TRUE(agree(seen.gradients, plain.gradients, 0));
+    with.recompute = true;
+    with.sharding = Sharding::kFull;
+    EXPECT_TRUE(agree(step(family, with, whole).gradients, plain.gradients, 0));
+  }
+}
+
 TEST_P(FamilyTest, EvaluatesWithoutSmoothingAndCountsWhatWasRight) {
   const Family& family = families().front();
   LearnerOptions with = options(family);
@@ -133,6 +165,7 @@ TEST_P(FamilyTest, EvaluatesWithoutSmoothingAndCountsWhatWasRight) {
 }
 
 TROUPE_TEST_BOTH_TYPES(FamilyTest);
+INSTANTIATE_TEST_SUITE_P(, Int8FamilyTest, ::testing::Values(DType::kBfloat16));
 
 }  // namespace
 }  // namespace troupe::compute::testing
