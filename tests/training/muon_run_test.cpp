@@ -23,7 +23,10 @@ TEST(MuonRun, ResumesBitForBitAndAWatcherChangesNothing) {
   stopped.train({"train.stop_at=3", "debug.watch=*", "debug.watch_every=3"}, 2);
   stopped.train({}, 2);
   EXPECT_THAT(differences(stopped.state(6), straight.state(6)), IsEmpty());
-  EXPECT_THAT(run_troupe({"dumps", "show", stopped.dir()}).out, HasSubstr("muon"));
+  // A hidden matrix's update shows the weights and one slot.
+  const std::string shown = run_troupe({"dumps", "show", stopped.dir()}).out;
+  EXPECT_THAT(shown, HasSubstr("optimizer/blocks/0/qkv/weight:1:"));
+  EXPECT_THAT(shown, testing::Not(HasSubstr("optimizer/blocks/0/qkv/weight:2:")));
 }
 
 TEST(MuonRun, EveryKindOfModelMovesToOtherRanksWithTheSameLosses) {
