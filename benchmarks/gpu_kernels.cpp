@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <exception>
 #include <map>
+#include <utility>
 
 #include "compute/cuda/module.h"
 #include "compute/device.h"

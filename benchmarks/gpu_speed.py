@@ -88,9 +88,17 @@ def time_troupe(program: Path, shape: Shape, settings: list[str]) -> tuple[float
 def time_peer(model: str, shape: Shape, rehearse: bool) -> float:
     command = [
         *(sys.executable, "-m", "benchmarks.pytorch_peer", "--precision=bf16"),
-        *(f"--batch={shape.batch}", f"--length={shape.length}", f"--micro-batch={PEER_MICRO_BATCH}"),
+        *(
+            f"--batch={shape.batch}",
+            f"--length={shape.length}",
+            f"--micro-batch={PEER_MICRO_BATCH}",
+        ),
         *(f"--warmup-steps={shape.warmup_steps}", f"--timed-steps={shape.timed_steps}"),
-        *(["--shape=tiny"] if rehearse else [f"--shape={SHAPE_NAMES[model]}", "--device=cuda", "--compile"]),
+        *(
+            ["--shape=tiny"]
+            if rehearse
+            else [f"--shape={SHAPE_NAMES[model]}", "--device=cuda", "--compile"]
+        ),
     ]
     output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     return float(json.loads(output.splitlines()[-1])["tokens_per_s"])

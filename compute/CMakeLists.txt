@@ -24,6 +24,7 @@ troupe_library(compute
     device_check.cpp
     device_gpu.cpp
     device_probes.cpp
+  device_probes_bench.cpp
     initial_weights.cpp
     learner.cpp
     network.cpp

@@ -8,8 +8,9 @@ configure_file(golden_json.h.in golden_json.h @ONLY)
 
 # What every back end must pass. A program that links it defines open_backend_under_test.
 add_library(compute_op_suite OBJECT
-  attention_test.cpp eight_bit_test.cpp golden.cpp kernels_test.cpp learner_test.cpp models_test.cpp
-  op_fixture.cpp optimizer_test.cpp row_kernels_test.cpp sequence_kernels_test.cpp thread_ranks.cpp)
+  attention_test.cpp eight_bit_test.cpp golden.cpp kernels_test.cpp learner_test.cpp
+  models_test.cpp muon_test.cpp op_fixture.cpp optimizer_test.cpp row_kernels_test.cpp
+  sequence_kernels_test.cpp thread_ranks.cpp)
 target_include_directories(compute_op_suite PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(compute_op_suite PUBLIC troupe_compute GTest::gmock
   PRIVATE nlohmann_json::nlohmann_json)

@@ -4,7 +4,7 @@
 // the outputs of one.
 #pragma once
 
-#include "compute/cuda/kernels/tiles.cuh"
+#include "compute/cuda/kernels/tile_products.cuh"
 
 namespace troupe::compute::cuda {
 

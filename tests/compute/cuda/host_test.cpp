@@ -231,6 +231,23 @@ TEST_F(CudaHost, SharingAGpuIsRefusedOnEveryRankUnlessAskedFor) {
   });
 }
 
+TEST_F(CudaHost, MuonHasTheSameBitsOnASharedGpuAsOnTwo) {
+  LearnerOptions options = golden().options;
+  options.optimizer_kind = OptimizerKind::kMuon;
+  const auto final_states = [&](int gpus) {
+    controls().gpus = gpus;
+    std::array<Tensors, 2> states;
+    run_on_ranks(2, [&](Communicator& communicator) {
+      const auto gpu = open(communicator, {.share_gpu = true, .check_gpu = false});
+      Learner learner(*gpu, options);
+      write_state(*gpu, learner, golden().weights, 0);
+      states.at(communicator.place().rank) = train(*gpu, learner, {1, 2}).final_state;
+    });
+    return states;
+  };
+  EXPECT_TRUE(final_states(1) == final_states(2));
+}
+
 /// Passes on what NCCL needs to start, and adds up the device's waits.
 struct WaitCounter : Communicator {
   explicit WaitCounter(Communicator& to) : inner(to) {}

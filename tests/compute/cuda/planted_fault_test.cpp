@@ -32,8 +32,8 @@ TEST_F(PlantedFault, DroppingAnyBarrierOfAnyKernelIsCaught) {
   const ProbeSizes sizes{
       .sequences = 1, .length = 70, .heads = 1, .key_heads = 1, .head_size = 35, .vocab = 2000};
   std::map<std::string, std::string> probe_by_barrier;
-  for (const char* probe :
-       {"linear", "cross-entropy", "norm", "head norm", "attention, causal", "8-bit"}) {
+  for (const char* probe : {"linear", "cross-entropy", "norm", "head norm", "attention, causal",
+                            "8-bit linear", "8-bit byproducts"}) {
     ASSERT_TRUE(agrees_with_the_cpu(*open(), sizes, probe));
     for (const std::string& barrier : observations().barriers) {
       probe_by_barrier.try_emplace(barrier, probe);
