@@ -48,13 +48,13 @@ Names model_names() {
 }
 
 template <class Section, class T, class Owner>
-Setting::Field field(Section Settings::*section, T Owner::*member) {
+Setting::Field field(Section Settings::* section, T Owner::* member) {
   return {[=](const Settings& all) { return Value(all.*section.*member); },
           [=](Settings& all, const Value& value) { all.*section.*member = std::get<T>(value); }};
 }
 
 template <class Section, class Enum, class Owner>
-Setting::Field field(Section Settings::*section, Enum Owner::*member, const Names& names) {
+Setting::Field field(Section Settings::* section, Enum Owner::* member, const Names& names) {
   return {[=](const Settings& all) {
             return Value(names.at(static_cast<std::size_t>(all.*section.*member)));
           },
