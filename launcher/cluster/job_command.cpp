@@ -21,24 +21,34 @@ Parameters open_mpi_parameters(const Cluster& cluster) {
   }
   switch (cluster.kind) {
     case Cluster::Kind::kLocal:
-      parameters["oob_tcp_if_include"] = "lo";
+      parameters.erase("oob_tcp_if_include");
       if (cluster.ranks_per_host > std::thread::hardware_concurrency()) {
         parameters["mpi_yield_when_idle"] = "1";
       }
       break;
     case Cluster::Kind::kSsh:
-      parameters["plm"] = "rsh";
+      // What remains is called rsh in Open MPI 4, and ssh in 5.
+      parameters["plm"] = "^alps,lsf,pals,slurm,tm";
       parameters["plm_rsh_agent"] = fmt::to_string(fmt::join(ssh_command(cluster.ssh), " "));
       // So that the hosts need no keys to each other.
       parameters["plm_rsh_no_tree_spawn"] = "1";
-      parameters["orte_keep_fqdn_hostnames"] = "1";
+      parameters["orte_keep_fqdn_hostnames"] = parameters["prte_keep_fqdn_hostnames"] = "1";
       break;
     case Cluster::Kind::kSlurm:
       // scancel signals every process, and on SIGTERM mpirun's daemons would kill their ranks.
-      parameters["orte_launch_agent"] = "env --block-signal=TERM orted";
+      parameters["prte_launch_agent"] = "env --block-signal=TERM prted";
       break;
   }
   return parameters;
+}
+
+/// Those that would stop Open MPI 5. Given with --gmca, they do not reach its daemons.
+Parameters open_mpi_4_parameters(const Cluster& cluster) {
+  if (cluster.kind == Cluster::Kind::kLocal) return {{"oob_tcp_if_include", "lo"}};
+  if (cluster.kind == Cluster::Kind::kSlurm) {
+    return {{"orte_launch_agent", "env --block-signal=TERM orted"}};
+  }
+  return {};
 }
 
 Words placement(const Cluster& cluster) {
@@ -58,11 +68,15 @@ void start_with_mpirun(const Cluster& cluster, Invocation& job) {
   append(job.words, placement(cluster));
   if (cluster.bind_to != "none") append(job.words, {"--map-by", cluster.bind_to});
   append(job.words, {"--bind-to", cluster.bind_to});
-  for (const auto& [name, value] : open_mpi_parameters(cluster)) {
-    const bool overruled = std::ranges::count(cluster.mpirun, name) > 0 ||
-                           cluster.environment.contains("OMPI_MCA_" + name);
-    if (!overruled) append(job.words, {"--mca", name, value});
-  }
+  const auto give = [&](const std::string& option, const Parameters& parameters) {
+    for (const auto& [name, value] : parameters) {
+      const bool overruled = std::ranges::count(cluster.mpirun, name) > 0 ||
+                             cluster.environment.contains("OMPI_MCA_" + name);
+      if (!overruled) append(job.words, {option, name, value});
+    }
+  };
+  give("--mca", open_mpi_parameters(cluster));
+  give("--gmca", open_mpi_4_parameters(cluster));
   // By name only, as any user of a host can read its command lines.
   for (const auto& [name, value] : job.environment) append(job.words, {"-x", name});
 }
