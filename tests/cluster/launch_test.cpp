@@ -2,8 +2,10 @@
 #include <csignal>
 #include <sstream>
 
+#include "launcher/cluster/slurm.h"
 #include "launcher/cluster/supervisor.h"
 #include "tests/cluster/launched_run.h"
+#include "training/journal.h"
 
 namespace troupe::launcher {
 namespace {
@@ -23,6 +25,17 @@ std::string ends_with(int code, const std::string& host = "",
                       const std::string& reason = "it broke") {
   return fmt::format(R"(printf '{0}\n{1}\n{2}' >"$TROUPE_ENDING_FILE"; exit {0})", code, host,
                      reason);
+}
+
+std::string status_of(const TrainingRun& run) {
+  return run_troupe({"console", run.dir(), "status"}).out;
+}
+
+/// Leaves the run as a job does that has lost a rank.
+void fail_once(const TrainingRun& run) {
+  run.train({"train.steps=9", stop_at(1)});
+  training::add_to_journal(local_file_system(), run.dir(),
+                           {.event = "failed", .text = "lost rank 1", .exit_code = 1});
 }
 
 TEST(Launch, RestartsAfterAKilledRankAndSavesOnEachSignal) {
@@ -82,6 +95,7 @@ TEST(Launch, DoesNotRetryBadInputOrANaN) {
   const Outcome outcome = Process(run.launch({"optimizer.lr=1e30", "train.steps=9"})).wait();
   EXPECT_EQ(outcome.code, 3) << outcome;
   EXPECT_EQ(count_of(outcome.out, " parameters, in "), 1) << outcome;
+  EXPECT_THAT(outcome.out, HasSubstr("no restart can help: step "));
 }
 
 TEST(Launch, NamesAMissingMpirunOrProgram) {
@@ -121,6 +135,31 @@ TEST(Restarts, GetNoOutputThatHasLostItsReader) {
   const Arguments piped = {"bash", "-o", "pipefail", "-c", R"("$@" | true)", "bash"};
   const Outcome outcome = Process(piped + run.launch()).wait();
   EXPECT_EQ(outcome.code, 0) << outcome;
+}
+
+TEST(Restarts, KeepAWatchGoingForAsLongAsTheirSupervisorLives) {
+  const LaunchedRun run("kind = 'local'");
+  fail_once(run);
+  run.fake("mpirun", "exec sleep 600");
+  Process launch(run.launch());
+  launch.await("mpirun", [&] { return !run.calls("mpirun").empty(); });
+  Process watch(troupe_command({"console", run.dir(), "watch", "--every=0.1"}));
+  watch.await("three looks", [&] { return count_of(watch.out(), "is restarting: ") >= 3; });
+  kill(launch.pid(), SIGKILL);
+  EXPECT_EQ(launch.wait().code, 128 + SIGKILL);
+  EXPECT_THAT(watch.wait().out, HasSubstr("is failed: its job ended with code 1: lost rank 1"));
+
+  run.fake("mpirun", "");
+  EXPECT_EQ(Process(run.launch()).wait().code, 0);
+  EXPECT_THAT(listing(run.dir() / "logs"), Not(Contains(".supervisor")));
+}
+
+TEST(Restarts, ThatAreUsedUpLeaveARunFailedThoughNoRankCouldSaySo) {
+  const LaunchedRun run("kind = 'local'\nrestarts = 0");
+  run.train({"train.steps=9", stop_at(1)});
+  run.fake("mpirun", "exit 137");
+  EXPECT_EQ(Process(run.launch()).wait().code, 1);
+  EXPECT_THAT(status_of(run), HasSubstr("is failed: its job ended with code 1: mpirun ended"));
 }
 
 TEST(Restarts, PauseEverLonger) {
@@ -227,6 +266,32 @@ TEST_F(BatchJob, RestartsInPlaceThenRequeuesWithoutTheHostAndThenGivesUp) {
   EXPECT_EQ(run.calls("scontrol"), "requeue 7\nupdate JobId=7 ExcNodeList=old,n2\n");
   expect_failure(allocate(kRunning, ends_with(1)), 1, "giving up after 2");
   EXPECT_EQ(requeues(), 1);
+}
+
+TEST_F(BatchJob, IsNoLongerFailedOnceItIsRequeued) {
+  fail_once(run);
+  EXPECT_THAT(status_of(run), HasSubstr("is failed"));
+  allocate("RUNNING 2026-01-01T00:00:00 None", ends_with(1));
+  EXPECT_EQ(requeues(), 1);
+  EXPECT_THAT(status_of(run), Not(HasSubstr("failed")));
+}
+
+TEST(Slurm, IsWaitedForWhileItsControllerIsDownAndNoLonger) {
+  const LaunchedRun run("");
+  const std::string path = std::getenv("PATH");
+  const Path before = std::filesystem::current_path();
+  setenv("PATH", fmt::format("{}:{}", (run.files / "bin").string(), path).c_str(), 1);
+  std::filesystem::current_path(run.files.path());
+
+  run.fake("squeue", "[ $(wc -l <squeue.calls) -eq 12 ] && echo RUNNING");
+  run.fake("scontrol", "echo 'Slurmctld(primary) at a is DOWN'");
+  EXPECT_EQ(insist({"squeue"}, Seconds(0)), "RUNNING");
+  run.fake("scontrol", "echo 'Slurmctld(primary) at a is DOWN\nSlurmctld(backup) at b is UP'");
+  EXPECT_THROW(insist({"squeue"}, Seconds(0)), Error);
+  EXPECT_EQ(count_of(run.calls("squeue"), "\n"), 12 + 6);
+
+  std::filesystem::current_path(before);
+  setenv("PATH", path.c_str(), 1);
 }
 
 TEST_F(BatchJob, AllocationsThatAchieveNothingAreBounded) {
