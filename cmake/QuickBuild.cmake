@@ -8,9 +8,8 @@ endif()
 set(everywhere --param=ggc-min-heapsize=524288 -Wno-error=invalid-pch)
 set(launcher ${CMAKE_CXX_COMPILER_LAUNCHER})
 if(CCACHE_PROGRAM)
-  # ccache needs the first to store what uses a precompiled header. The second spares it running the
-  # preprocessor on each file that it has not seen.
-  list(PREPEND launcher env CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_DEPEND=1)
+  # Without this, ccache stores nothing that uses a precompiled header.
+  list(PREPEND launcher env CCACHE_SLOPPINESS=pch_defines,time_macros)
 endif()
 
 # Defines troupe_precompiled_NAME, which holds cmake/precompiled_HEADER.h for one set of options.
