@@ -25,8 +25,9 @@ add_custom_command(OUTPUT ${header}
   DEPENDS ${compiler} DEPFILE ${header}.d VERBATIM)
 add_custom_target(precompiled ALL DEPENDS ${header})
 
-# The build's own precompiled headers are g++'s, which clang passes over.
-set(arguments ${common} -include-pch ${header} -Wno-ignored-gch)
+# The precompiled headers and the --param of the build itself are for g++.
+set(arguments ${common} -include-pch ${header} -Wno-ignored-gch
+    -Wno-unused-command-line-argument)
 list(TRANSFORM arguments PREPEND --extra-arg=)
 list(JOIN arguments "\n" arguments)
 file(GENERATE OUTPUT arguments CONTENT "--load=$<TARGET_FILE:own_code_only>\n${arguments}\n")
