@@ -223,7 +223,9 @@ TEST_F(Examples, ABrokenLineIsRefusedWithItsPlaceAndLeavesNothing) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"prompt": "a", "completion": )", ""},
       {R"({"prompt": 3, "completion": "b"})", R"("prompt" must be a string)"},
-      {R"({"question": "a", "reply": 1})", R"(this one has "question", "reply")"},
+      {R"({"question": "a", "reply": 1})",
+       R"(expected an object with "text", "prompt" and "completion", or "messages" that each )"
+       R"(have a "role" and a "content"; this one has "question", "reply")"},
       {R"({"messages": [{"role": "user"}]})", R"("content" must be a string)"},
       {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})", "\"tool_calls\" is not"},
       {R"({"messages": [{"role": "user"}], "tools": "[{}]"})", "\"tools\" is not"},
