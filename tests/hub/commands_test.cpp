@@ -118,7 +118,9 @@ TEST(Hub, AnExportedModelScoresAsItsRunDoesOnAnyRanks) {
 
 TEST(Hub, ALlamaWithBiasesAndHeadNormsComesBack) {
   const Published model("llama", {"model.qkv_bias=true", "model.qk_norm=true"});
-  EXPECT_EQ(model.score(model.folder).at("loss"), model.score(model.run.dir()).at("loss"));
+  // A folder is scored in batches of another size.
+  EXPECT_NEAR(model.score(model.folder).at("loss").get<double>(),
+              model.score(model.run.dir()).at("loss").get<double>(), 1e-6);
   model.set_weight("model.layers.0.self_attn.o_proj.bias", 0.5F);
   EXPECT_THAT(model.refusal(), HasSubstr(R"(o_proj.bias" is not zero)"));
 }
