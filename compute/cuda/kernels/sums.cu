@@ -18,8 +18,8 @@ constexpr int kBlocksPerMultiprocessor = 8;
 struct FoldParams {
   /// Of one shape. Each gives a row for each run of `run_rows` rows.
   Fold folds[kMostFolds];
-  std::int64_t run_rows;
-  unsigned blocks_per_fold;
+  std::int64_t run_rows = 0;
+  unsigned blocks_per_fold = 0;
 };
 
 template <class T, int N>
@@ -71,9 +71,9 @@ __global__ void __launch_bounds__(kBlock)
 void fold_runs_of_rows(const Queue& queue, std::span<const Fold> folds, std::int64_t run_rows) {
   const Matrix& in = folds.front().in;
   with_access({in}, [&]<class T, int N>(Access<T, N>) {
-    FoldParams params{
-        .run_rows = run_rows,
-        .blocks_per_fold = static_cast<unsigned>(ceil_div(in.cols, kColumnLanes * N))};
+    FoldParams params;
+    params.run_rows = run_rows;
+    params.blocks_per_fold = ceil_div(in.cols, kColumnLanes * N);
     std::copy(folds.begin(), folds.end(), params.folds);
     // At the end, each of the block's columns needs a thread.
     const std::int64_t row_lanes =
