@@ -3,7 +3,9 @@
 #include <thread>
 
 #include "actors/console_link.h"
+#include "actors/watched_communicator.h"
 #include "checkpoint/names.h"
+#include "compute/parallel/solo_communicator.h"
 #include "tests/actors/sabotaged_job.h"
 
 namespace troupe::actors {
@@ -93,6 +95,25 @@ TEST(Status, MarksARankThatIsSteadilySlower) {
       return false;
     };
   });
+}
+
+TEST(Status, LeavesADevicesWaitsOutOfItsRanksWork) {
+  Vitals vitals(0);
+  compute::SoloCommunicator alone;
+  WatchedCommunicator communicator(alone, vitals);
+  const auto pace = [&](double share_waited) {
+    for (int step = 0; step < 11; ++step) {
+      vitals.enter(messages::Phase::kTraining, step);
+      const auto start = std::chrono::steady_clock::now();
+      std::this_thread::sleep_for(10ms);
+      const Seconds time = std::chrono::steady_clock::now() - start;
+      communicator.note_device_wait(share_waited * time.count());
+      vitals.end_step(1000 * time.count());
+    }
+    return vitals.heartbeat(1s).work_ms;
+  };
+  EXPECT_GE(pace(0), 10);
+  EXPECT_LT(pace(1), 5);
 }
 
 void work_for(std::chrono::milliseconds time) {

@@ -43,6 +43,17 @@ TEST(Mistakes, ACheckpointOrAFileIsNoRunFolder) {
   expect_failure(run.try_train({"run.dir=" + run.text_file}), kBadInput, "is a file, not a folder");
 }
 
+TEST(Mistakes, APublishedModelsFolderIsNoRunFolder) {
+  const TrainingRun run({"train.steps=1"});
+  run.train();
+  const Path model = run.files / "model";
+  ASSERT_EQ(run_troupe({"export", run.dir(), model}).code, 0);
+  const std::vector<std::string> before = listing(model);
+  expect_failure(run.try_train({"run.dir=" + model.string()}), kBadInput, "as model.init_from");
+  EXPECT_EQ(listing(model), before);
+  EXPECT_THAT(run.train().out, HasSubstr("no step is left; to go on, raise train.steps"));
+}
+
 TEST(Mistakes, ARunWhoseCheckpointsWerePurgedOrUnmountedNeverStartsOver) {
   const TrainingRun run({"train.steps=4"});
   run.train({stop_at(2)});
