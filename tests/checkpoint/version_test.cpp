@@ -29,7 +29,9 @@ class Version1 : public testing::Test {
     ASSERT_EQ(outcome.code, 0) << outcome;
     Metrics metrics = read_metrics(fs_, run_);
     ASSERT_EQ(metrics.size(), 12);
-    EXPECT_EQ(Metrics(metrics.begin(), metrics.begin() + 6), before);
+    for (std::size_t line = 0; line < before.size(); ++line) {
+      for (const auto& [name, value] : before[line]) EXPECT_EQ(metrics[line][name], value) << name;
+    }
     metrics.erase(metrics.begin(), metrics.begin() + 6);
     const auto near = [](const std::vector<double>& values) {
       return Pointwise(DoubleNear(2e-5), values);

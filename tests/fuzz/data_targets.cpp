@@ -62,8 +62,7 @@ Strings token_shard_seeds() {
   return seeds;
 }
 
-// ---- JSON Lines, as documents, as answers and as pairs. Of three parts, the second is repeated
-// until its line is too long to be held whole.
+// ---- JSON Lines, as documents, as answers and as pairs.
 
 const data::Tokenizer& chat_tokenizer() {
   static const data::Tokenizer tokenizer(
@@ -85,10 +84,6 @@ void read_documents(FileSystem& fs, const Path& file, const data::Tokenizer& tok
 
 void read_json_lines(std::string_view input) {
   Sandbox sandbox;
-  if (Strings parts = parts_of(input, 1); parts.size() == 3 && !parts[1].empty()) {
-    while (parts[0].size() < 2 * data::kFragmentBytes) parts[0] += parts[1];
-    return read_documents(sandbox.fs, sandbox.add("long.jsonl", parts[0] + parts[2]), {});
-  }
   const Path file = sandbox.add("lines.jsonl", input);
   const auto encoder = data::text_encoder(chat_tokenizer());
   refusal_of([&] { read_documents(sandbox.fs, file, chat_tokenizer()); });
@@ -103,8 +98,22 @@ Strings json_lines_seeds() {
   return {texts + texts, data::gzip(texts),
           R"({"prompt": "one", "completion": " two", "system": ""})",
           R"({"messages": [{"role": "system", "content": "<|im_end|>"}, {"role": "user", )"
-          R"("content": "a"}, {"role": "assistant", "content": "b", "weight": 1}], "tools": []})",
-          joined({R"({"id": {"text": 1}, "text": ")",
+          R"("content": "a"}, {"role": "assistant", "content": "b", "weight": 1}], "tools": []})"};
+}
+
+// ---- A JSON line that is too long to be held whole: its start, what is repeated, and its end.
+
+void read_long_line(std::string_view input) {
+  Strings parts = parts_of(input, 3);
+  while (!parts[1].empty() && parts[0].size() < 2 * data::kFragmentBytes) parts[0] += parts[1];
+  Sandbox sandbox;
+  const data::SourceFile source{sandbox.add("long.jsonl", parts[0] + parts[2]),
+                                data::FileFormat::kJsonLines};
+  data::DocumentReader(sandbox.fs, source, {}).read(data::kWholeFile, [](const data::Fragment&) {});
+}
+
+Strings long_line_seeds() {
+  return {joined({R"({"id": {"text": 1}, "text": ")",
                   R"(so many words, and yet more of them: \ud83d\ude00 é\n )", "\"}\n"})};
 }
 
@@ -113,7 +122,8 @@ Strings json_lines_seeds() {
 std::vector<Target> data_targets() {
   return {{"tfrecord", read_tfrecord, tfrecord_seeds},
           {"token_shard", read_token_shard, token_shard_seeds},
-          {"json_lines", read_json_lines, json_lines_seeds}};
+          {"json_lines", read_json_lines, json_lines_seeds},
+          {"json_long_line", read_long_line, long_line_seeds}};
 }
 
 }  // namespace troupe::fuzz
