@@ -324,7 +324,7 @@ TEST_F(Runs, StandForTheirNewestBestOrNthCheckpoint) {
     EXPECT_EQ(locate(fs_, name).prefix, "run/checkpoint_9/ckpt") << name;
     EXPECT_TRUE(locate(fs_, name).has_metadata) << name;
   }
-  EXPECT_THAT(error("run@3"), HasSubstr("one of 2, 9, 10"));
+  EXPECT_THAT(error("run@3"), HasSubstr("the steps 2, 9, 10"));
   EXPECT_THAT(error("elsewhere"), HasSubstr("there is no run"));
 }
 
