@@ -98,7 +98,7 @@ struct ProductKernels {
   /// its elements is summed word by word, so it does not depend on how the product was cut.
   void (*multiply)(const Product& product, const ProductBlock& block, const Panels& right,
                    const ProductSpace& space) = nullptr;
-  /// Makes the result's `rows` from sums that start with the first of them.
+  /// Makes the result's `rows` from sums that start with the first of them. Only for int8.
   void (*finish)(const Product& product, Range rows, const Matrix& sums) = nullptr;
 };
 

@@ -86,7 +86,8 @@ class Upcoming {
   int64_t offset_ = 0;
 };
 
-/// Turns sums into the result: scaled if they are of int8, and added to a bias or to what is there.
+/// Turns sums into the result: scaled if they are of int8, and added to a bias and to what is
+/// there.
 template <class T, class Out>
 class Finisher {
  public:
@@ -111,8 +112,9 @@ class Finisher {
       Floats value = sum(r);
       if (kIsInt8)
         value = signed_values(bits_of(value) - excess) * scale * Floats(row_scales_[first + r]);
-      const bool adds = std::is_same_v<Out, float> && accumulate_;
-      store(value + (adds ? load(to, lanes) : shift), to, lanes);
+      value += shift;
+      if (std::is_same_v<Out, float> && accumulate_) value += load(to, lanes);
+      store(value, to, lanes);
     }
   }
 
@@ -293,8 +295,7 @@ void multiply_block(const Product& product, const ProductBlock& block, const Pan
 
 ProductKernels product_kernels_for(DType dtype) {
   return with_element_type(dtype, []<class T>(T /*element*/) {
-    return ProductKernels{Words<T>::kPerWord, kPanelCols, pack_right<T>, multiply_block<T>,
-                          finish<T>};
+    return ProductKernels{Words<T>::kPerWord, kPanelCols, pack_right<T>, multiply_block<T>};
   });
 }
 
