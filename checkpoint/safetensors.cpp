@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 #include <limits>
 #include <set>
 #include <utility>
 
+#include "checkpoint/bundle/data_stream.h"
 #include "core/foreign_files.h"
 #include "core/json.h"
 
@@ -248,29 +250,31 @@ std::int64_t write_safetensors(FileSystem& fs, const Path& folder,
     throw InputError(fmt::format("that would take {} files, and the limit is {}; make them larger",
                                  files.size(), kMaxSafetensorsFiles));
   }
+  CopyBuffer buffer(4 * CopyBuffer::kChunkBytes);
   Json index;
   std::int64_t total = 0;
   for (std::size_t number = 0; number < files.size(); ++number) {
     const std::string name = files.size() == 1 ? std::string(kSafetensorsFile)
                                                : fmt::format("model-{:05}-of-{:05}.safetensors",
                                                              number + 1, files.size());
-    const auto file = fs.create(folder / name, {});
-    std::int64_t written = 0;
+    DataStream file(buffer,
+                    {[&] { return fs.create(folder / name, {.access = Access::kDirect}); }});
     const TensorSink sink = [&](std::span<const std::byte> bytes) {
-      file->write_at(written, bytes);
-      written += std::ssize(bytes);
+      file.append(std::ssize(bytes), [&](std::span<std::byte> to, std::int64_t offset) {
+        std::memcpy(to.data(), &bytes[offset], to.size());
+      });
     };
     const Range range = files[number];
     const std::string header = make_header(tensors.subspan(range.begin, range.size()));
     sink(std::as_bytes(std::span(header)));
     for (std::int64_t i = range.begin; i < range.end; ++i) {
-      const std::int64_t end = written + tensors[i].bytes();
+      const std::int64_t end = file.size() + tensors[i].bytes();
       produce(i, sink);
-      if (written != end) throw Error("got the wrong number of bytes for " + tensors[i].name);
+      if (file.size() != end) throw Error("got the wrong number of bytes for " + tensors[i].name);
       index["weight_map"][tensors[i].name] = name;
       total += tensors[i].bytes();
     }
-    file->sync();
+    file.finish();
   }
   index["metadata"]["total_size"] = total;
   if (files.size() > 1) write_file(fs, folder / kSafetensorsIndex, index.dump(2) + "\n");
