@@ -1,6 +1,6 @@
 # Takes about a quarter off g++'s time, and leaves the code that it makes as it is.
 # Include it last, as it looks at every target.
-option(TROUPE_QUICK_BUILD "Build sooner, with precompiled headers and more memory" OFF)
+option(TROUPE_QUICK_BUILD "Build sooner, with precompiled headers and more memory" ON)
 if(NOT TROUPE_QUICK_BUILD OR NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   return()
 endif()
