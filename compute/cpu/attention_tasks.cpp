@@ -79,4 +79,16 @@ void AttentionTasks::backward(const AttentionBackwardArgs& args) {
   });
 }
 
+std::int64_t AttentionTasks::backward_bytes(const AttentionBackwardArgs& args,
+                                            std::int64_t threads) {
+  const AttentionArgs& forward = args.forward;
+  const AttentionKernels kernels = select_attention_kernels(forward.q.dtype);
+  const auto each = static_cast<std::int64_t>(kernels.scratch_bytes(forward));
+  const std::int64_t parts = args.d_bias ? 1 : parts_of_each(forward, threads);
+  if (parts == 1) return threads * each;
+  // The parts' sums then take the place of the threads' own.
+  const std::int64_t sums = kernels.key_sum_floats(forward) * std::int64_t{sizeof(float)};
+  return threads * (each - sums) + whole_tasks(forward) * parts * sums;
+}
+
 }  // namespace troupe::compute::cpu

@@ -14,6 +14,10 @@ class AttentionTasks {
   void forward(const AttentionArgs& args);
   void backward(const AttentionBackwardArgs& args);
 
+  /// The scratch memory that `backward` would write on a team of `threads`, each of which packs the
+  /// keys and values of a whole segment. Follows none of the pointers in `args`.
+  static std::int64_t backward_bytes(const AttentionBackwardArgs& args, std::int64_t threads);
+
  private:
   Team& team_;
   PerType<AttentionKernels> kernels_{select_attention_kernels};

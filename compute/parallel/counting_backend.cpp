@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compute/cpu/attention_tasks.h"
 #include "core/shape.h"
 
 namespace troupe::compute {
@@ -64,9 +65,11 @@ class IdleBackend final : public CountingBackend {
             (info_.prefers_bf16 && args.b.dtype == DType::kBfloat16 ? 2 : 4) * args.b.size());
   }
   // cuDNN sums the queries' gradient in fp32, and keeps the keys' and values' for every head.
-  // The workspace grows in steps of a quarter.
+  // The workspace grows in steps of a quarter. A CPU has a strand for each thread.
   void attention_backward(const AttentionBackwardArgs& args) override {
-    if (!info_.is_host) grow_to(attention_workspace_, 10 * args.forward.q.size());
+    grow_to(attention_workspace_, info_.is_host
+                                      ? cpu::AttentionTasks::backward_bytes(args, info_.strands)
+                                      : 10 * args.forward.q.size());
   }
 
   void zero(void* /*to*/, std::size_t /*bytes*/) override {}

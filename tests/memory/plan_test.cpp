@@ -126,6 +126,17 @@ TEST(MemoryPlan, CountsEightBitOperandsAndRefusesAKindThatTheDeviceLacks) {
   EXPECT_TRUE(plan_memory(workload, gpus(1, 80)).fits(gpus(1, 80)));
 }
 
+TEST(MemoryPlan, CountsEachThreadsCopyOfTheKeysOfALongSequence) {
+  const Workload workload = workload_of({"gpt2", 1, 128, 1, 1, 128, 256, 8192}, 1, 8192);
+  const auto scratch = [&](int threads) {
+    const Machine cpu{.device = {.is_host = true, .ample_tokens = 8192, .strands = threads}};
+    return static_cast<double>(plan_memory(workload, cpu).scratch) / (1U << 20U);
+  };
+  // The keys take 4 MiB. One thread holds five matrices of that size. With 32, each holds three,
+  // and 28 parts of the queries hold two each.
+  EXPECT_NEAR(scratch(32) - scratch(1), 4 * (32 * 3 + 28 * 2 - 5), 8);
+}
+
 TEST(MemoryPlan, TheMicroBatchShrinksOnlyAsFarAsItMust) {
   Workload workload = in_bf16("gpt2", 512, 1024);
   const MemoryPlan roomy = plan_memory(workload, gpus(1, 80));
