@@ -41,7 +41,9 @@ struct QuantizedInput {
 QuantizedInput quantized_product(Tape& tape, const Tensor& x, const Matrix& weight,
                                  const Matrix& bias, const Matrix& y) {
   Needs needs = needs_of_input(tape, x.values);
-  const Digest input = x.digest.rows ? x.digest : digest_of(tape, x.values, needs);
+  // The first run of a recomputed block takes no peaks, and its result can be the next one's input.
+  const bool is_digested = x.digest.rows && (x.digest.column_peaks || !needs.column_peaks);
+  const Digest input = is_digested ? x.digest : digest_of(tape, x.values, needs);
   needs.is_right = true;
   const Digest weights = digest_of(tape, weight, needs);
   QuantizedInput kept;

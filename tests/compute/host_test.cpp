@@ -5,6 +5,7 @@
 
 #include "compute/arena.h"
 #include "compute/cpu/cpu_backend.h"
+#include "compute/ops/ops.h"
 #include "compute/optim/schedule.h"
 #include "compute/parallel/solo_communicator.h"
 #include "tests/compute/golden.h"
@@ -97,6 +98,36 @@ TEST_F(HostTest, TheClassifierWorksInChunksWithTheSameGradient) {
     return values;
   };
   EXPECT_TRUE(agree(gradients(9), gradients(1), 1e-4));
+}
+
+// As in a model with the norm after each sublayer.
+TEST_F(HostTest, ARecomputedBlockMayMultiplyTheNormOfTheOneBeforeInInt8) {
+  if (backend_->info().eight_bit == EightBit::kNone) GTEST_SKIP() << "this CPU has no AVX-512 VNNI";
+  ParameterLayout layout;
+  ParameterGroup& group = layout.add_group("layers");
+  const Norm norm(group, "norm", 8, NormKind::kRms, 1e-5);
+  const Linear layer(group, "linear", {8, 8});
+  layout.lay_out(1);
+  Arena arena(*backend_);
+  WeightStore store(*backend_, arena, layout, DType::kBfloat16, Sharding::kOptimizer);
+  Tape tape(*backend_, arena, store);
+  std::vector<float> values(32, 1);
+  const Buffer ones = arena.allocate(DType::kBfloat16, 4, 8);
+  backend_->convert(Matrix::dense(values.data(), DType::kFloat32, 4, 8), ones);
+  backend_->convert(ones.slice_rows(0, 1), tape.weights(*norm.gain));
+
+  tape.begin({.gradients = true, .recompute = true, .eight_bit = true});
+  const Residual normed = tape.block(group, {.update = {ones}}, [&](const Residual& in) {
+    const auto [sum, out] = add_norm(tape, in, norm, 0);
+    return Residual{sum, out};
+  });
+  const Residual last = tape.block(group, normed, [&](const Residual& in) {
+    return Residual{in.sum, linear(tape, in.update, layer)};
+  });
+  tape.add_gradient(last.update.gradient, ones);
+  tape.backward();
+  const auto* d_weight = tape.gradient(*layer.weight).values.as<float>();
+  EXPECT_THAT(std::vector(d_weight, d_weight + 64), ::testing::Each(::testing::FloatNear(4, 1e-4)));
 }
 
 TEST(Schedule, WarmsUpAndDecays) {
