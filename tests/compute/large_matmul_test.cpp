@@ -1,8 +1,10 @@
 // The CPU back end cuts large products into blocks, in a way that depends on their shape. Plain
-// loops would take too long over all of such a result, so each row and column is probed instead.
+// loops would take too long over all of such a result, so a weighted sum of each row is checked
+// instead (Freivalds, 1977), which every element enters.
 #include <gtest/gtest.h>
 
 #include <array>
+#include <vector>
 
 #include "compute/cpu/cpu_backend.h"
 #include "compute/digest.h"
@@ -66,13 +68,20 @@ class LargeMatmulTest : public ::testing::TestWithParam<CpuProducts> {
   }
 
   static void expect_one_more_than_the_product(const Matrix& out, const Sizes& sizes) {
-    for (int64_t i = 0; i < std::max(sizes.rows, sizes.cols); ++i) {
-      const int64_t r = i % sizes.rows;
-      const int64_t c = (sizes.cols - 1) - i % sizes.cols;
-      float sum = 1;
-      for (int64_t k = 0; k < sizes.depth; ++k) sum += left_value(r, k) * right_value(c, k);
-      ASSERT_EQ(out.as<float>()[r * out.stride + c], sum)
-          << "row " << r << ", column " << c << ", depth " << sizes.depth;
+    const auto weight = [](int64_t col) { return static_cast<double>(col + 1); };
+    std::vector<double> right_sums(sizes.depth);
+    for (int64_t k = 0; k < sizes.depth; ++k) {
+      double sum = 0;
+      for (int64_t c = 0; c < sizes.cols; ++c) sum += weight(c) * right_value(c, k);
+      right_sums[k] = sum;
+    }
+    for (int64_t r = 0; r < sizes.rows; ++r) {
+      const auto* row = out.slice_rows(r, 1).as<float>();
+      double got = 0;
+      double wanted = 0;
+      for (int64_t c = 0; c < sizes.cols; ++c) got += weight(c) * (row[c] - 1);
+      for (int64_t k = 0; k < sizes.depth; ++k) wanted += left_value(r, k) * right_sums[k];
+      ASSERT_EQ(got, wanted) << "row " << r << ", depth " << sizes.depth;
     }
   }
 
