@@ -12,19 +12,22 @@ troupe_library(compute
   SOURCES
     arena.cpp
     ${simd_sources}
+    cpu/adafactor.cpp
     cpu/attention_tasks.cpp
     cpu/byproducts.cpp
     cpu/cpu_backend.cpp
     cpu/multiplier.cpp
+    cpu/muon.cpp
     cpu/onednn_matmul.cpp
     cpu/pages.cpp
+    cpu/strands.cpp
     cpu/team.cpp
     device.cpp
     device_batch.cpp
     device_check.cpp
     device_gpu.cpp
     device_probes.cpp
-  device_probes_bench.cpp
+    device_probes_bench.cpp
     initial_weights.cpp
     learner.cpp
     network.cpp
@@ -51,6 +54,10 @@ list(JOIN unused_targets "|" unused_targets)
 set_source_files_properties(${simd_sources} PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused_targets})"
   COMPILE_OPTIONS "-O3;-ffp-contract=fast;-fno-math-errno;-Wno-psabi")
+set_source_files_properties(cpu/adafactor.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+# A loop's tail could fuse other products than its body, and where a tail lies depends on the ranks.
+set_source_files_properties(cpu/muon.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-math-errno;-ffp-contract=off")
 
 add_subdirectory(decoding)
 add_subdirectory(models)

@@ -46,7 +46,7 @@ struct ProbeResult {
 std::vector<ProbeResult> compare_with_cpu(Backend& device, const ProbeSizes& sizes,
                                           std::string_view prefix = {}, bool eight_bit = true);
 
-/// Runs each kind of collective on known values, and throws DeviceError for a wrong result.
+/// Runs the two reductions and a gather on known values, and throws DeviceError for a wrong result.
 /// All ranks call it together.
 void verify_collectives(Backend& backend);
 

@@ -54,7 +54,7 @@ bool uses_eight_bit(const LearnerOptions& options, const DeviceInfo& device) {
   const char* other = wants_int8 ? "fp8, " : "int8, ";
   throw InputError(fmt::format(
       "train.precision={}, and cannot run on {}; use {}bf16 or auto",
-      wants_int8 ? "int8 needs a CPU with VNNI or AMX" : "fp8 needs a Hopper GPU or later",
+      wants_int8 ? "int8 needs a CPU with AVX-512 VNNI" : "fp8 needs a Hopper GPU or later",
       device.description, device.eight_bit == EightBit::kNone ? "" : other));
 }
 

@@ -28,7 +28,6 @@ void ParameterGroup::lay_out(int ranks) {
     }
   };
   place(true);
-  first_vector_offset_ = size;
   place(false);
 
   cuts_.clear();

@@ -38,7 +38,6 @@ class ParameterGroup {
   [[nodiscard]] const std::deque<Parameter>& parameters() const { return parameters_; }
 
   [[nodiscard]] std::int64_t size() const { return cuts_.back(); }
-  [[nodiscard]] std::int64_t first_vector_offset() const { return first_vector_offset_; }
 
   /// The ownership table: rank r owns the elements from `cuts()[r]` up to `cuts()[r + 1]`.
   /// No cut lies inside a row.
@@ -53,7 +52,6 @@ class ParameterGroup {
   std::string name_;
   std::size_t index_;
   std::deque<Parameter> parameters_;
-  std::int64_t first_vector_offset_ = 0;
   std::vector<std::int64_t> cuts_;
 };
 

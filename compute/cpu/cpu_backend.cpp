@@ -30,6 +30,7 @@ float* row_of(const Matrix& scratch, int part) {
 }
 
 /// The variable that limits oneDNN, and so PyTorch, makes the kernels act as on an older processor.
+/// They heed only the limits below AVX-512.
 void limit_instruction_set() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it.
   const char* given = std::getenv("ONEDNN_MAX_CPU_ISA");

@@ -54,7 +54,7 @@ class Team {
   template <class Body>
   void share_tasks(std::int64_t count, std::int64_t cost, const Body& body) const {
     for (int part = 0; part < size_; ++part) next_[part].task = even_part(count, size_, part).begin;
-#pragma omp parallel if (cost >= kWorthWaking && count > 1)
+#pragma omp parallel num_threads(size_) if (cost >= kWorthWaking && count > 1)
     for (int thread = omp_get_thread_num(), i = 0; i < size_; ++i) {
       const int part = (thread + i) % size_;
       const std::int64_t end = even_part(count, size_, part).end;
