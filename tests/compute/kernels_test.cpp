@@ -130,6 +130,7 @@ TEST_P(MatmulTest, Forward) {
   for (const Product& product : kProducts) {
     for (const bool bias : {false, true}) check(product, {.transpose_b = true}, type(), bias);
     if (type() == kFp32) check(product, {.transpose_b = true, .accumulate = true}, kFp32, true);
+    if (type() == kFp32) check(product, {.transpose_b = true, .accumulate = true}, kFp32, true);
   }
 }
 
