@@ -1,4 +1,5 @@
 find_library(LEVELDB_LIBRARY leveldb REQUIRED)
+find_package(nlohmann_json REQUIRED)
 
 troupe_library(checkpoint
   SOURCES
@@ -24,8 +25,11 @@ troupe_library(checkpoint
     retention.cpp
     retry.cpp
     run_folder.cpp
+    safetensors.cpp
     shard.cpp
     state_graph.cpp
   PUBLIC troupe_core
-  PRIVATE troupe_proto ${LEVELDB_LIBRARY})
+  PRIVATE troupe_proto ${LEVELDB_LIBRARY} nlohmann_json::nlohmann_json)
 set_source_files_properties(compare.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+# It sees only names and sizes, and nlohmann's templates are slow to optimize.
+set_source_files_properties(safetensors.cpp PROPERTIES COMPILE_OPTIONS -Og)

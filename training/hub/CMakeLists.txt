@@ -2,7 +2,6 @@ find_package(nlohmann_json REQUIRED)
 
 troupe_library(hub_files
   SOURCES
-    ${PROJECT_SOURCE_DIR}/checkpoint/safetensors.cpp
     config.cpp
     export_files.cpp
     numbers.cpp
@@ -11,8 +10,7 @@ troupe_library(hub_files
   PUBLIC troupe_checkpoint troupe_data
   PRIVATE nlohmann_json::nlohmann_json)
 # These see only names and sizes, and nlohmann's templates are slow to optimize.
-set_source_files_properties(
-  ${PROJECT_SOURCE_DIR}/checkpoint/safetensors.cpp config.cpp export_files.cpp tensor_names.cpp
+set_source_files_properties(config.cpp export_files.cpp tensor_names.cpp
   PROPERTIES COMPILE_OPTIONS -Og)
 set_source_files_properties(numbers.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
