@@ -11,6 +11,7 @@
 #include "checkpoint/object_graph.h"
 #include "checkpoint/state_graph.h"
 #include "core/error.h"
+#include "core/printable.h"
 
 namespace troupe::checkpoint {
 namespace {
@@ -24,8 +25,9 @@ void check_has_all_of(const BundleReader& bundle, const BundleReader& other) {
     if (!bundle.contains(name) || bundle.entry(name).dtype != entry.dtype ||
         bundle.entry(name).shape != entry.shape) {
       throw InputError(fmt::format("cannot average: {} has '{}' as {} {}, and {} does not",
-                                   other.prefix().string(), name, name_of(entry.dtype),
-                                   troupe::to_string(entry.shape), bundle.prefix().string()));
+                                   other.prefix().string(), printable_line(name),
+                                   name_of(entry.dtype), troupe::to_string(entry.shape),
+                                   bundle.prefix().string()));
     }
   }
 }

@@ -13,6 +13,7 @@
 #include "core/checksum.h"
 #include "core/error.h"
 #include "core/foreign_files.h"
+#include "core/printable.h"
 #include "core/proto/checkpoint.pb.h"
 
 namespace troupe::checkpoint {
@@ -22,7 +23,7 @@ constexpr int kFormatVersion = 1;
 constexpr std::int64_t kMaxRecordMib = 16;
 
 [[noreturn]] void damaged(const Path& file, std::string_view why) {
-  throw DamageError(fmt::format("{} is damaged: {}", file.string(), why));
+  throw DamageError(fmt::format("{} is damaged: {}", printable_line(file.native()), why));
 }
 
 std::string read_required(FileSystem& fs, const Path& file, std::int64_t max_mib) {

@@ -9,6 +9,7 @@
 #include "checkpoint/metadata.h"
 #include "checkpoint/names.h"
 #include "core/error.h"
+#include "core/printable.h"
 
 namespace troupe::checkpoint {
 namespace {
@@ -99,7 +100,7 @@ Removal Remover::examine(const Path& folder, const std::string& name) const {
     if (!belongs(fs_, folder / file, manifest)) {
       return {Outcome::kForeign,
               fmt::format("kept {}: it holds '{}', which is not known to be part of a checkpoint",
-                          shown, file)};
+                          shown, printable_line(file))};
     }
   }
   return {};

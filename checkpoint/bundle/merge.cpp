@@ -204,8 +204,8 @@ void check_whole(const BundleIndex& index) {
       std::ranges::copy(shared_runs(slice, whole, entry.shape), std::back_inserter(runs));
     }
     if (!tiles(std::move(runs), element_count(entry.shape))) {
-      throw InputError(
-          fmt::format("cannot merge: the slices of '{}' overlap or leave a gap", name));
+      throw InputError(fmt::format("cannot merge: the slices of '{}' overlap or leave a gap",
+                                   printable_line(name)));
     }
   }
 }

@@ -60,6 +60,9 @@ TEST(Names, InABundleStayText) {
   expect_plain({"ckpt", "diff", evil, other});
   expect_plain({"ckpt", "cat", evil, kName});
   expect_plain({"ckpt", "cat", evil, "evi-[2J-2J-forged"}, 2);
+  expect_plain({"ckpt", "average", "--to", dir / "mean", other, evil}, 2);
+  dir.write("b/" + kName, "");
+  expect_plain({"ckpt", "rm", dir / "b"}, 2);
   dir.write("a/PINNED", kName);
   expect_plain({"ckpt", "ls", dir / "a"});
   std::string data = contents(evil + ".data-00000-of-00001");
@@ -81,6 +84,9 @@ TEST(Names, InAStateFileOrAManifestStayInTheirFolder) {
   const std::string manifest = "files { name: \"../copy/checkpoint\" }\n";
   dir.write("own/manifest", fmt::format("{}# crc32c {:08x}\n", manifest, crc32c(manifest)));
   expect_failure(run_troupe({"ckpt", "verify", dir / "own"}), 1, "outside the checkpoint");
+  const std::string forging = R"(files { name: "evil\nforged" })";
+  dir.write("own/manifest", fmt::format("{}# crc32c {:08x}\n", forging, crc32c(forging)));
+  expect_plain({"ckpt", "verify", dir / "own"}, 1);
 }
 
 TEST(Names, InADumpStayText) {
