@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <string_view>
 
 #include "checkpoint/bundle/reader.h"
 #include "core/error.h"
@@ -141,18 +142,19 @@ GraphMatch match(const ObjectGraph& saved, const ObjectGraph& live) {
   std::map<int, std::size_t> position{{0, 0}};
   for (std::size_t turn = 0; turn < result.pairs.size(); ++turn) {
     const NodePair pair = result.pairs[turn];
-    const std::vector<Edge>& candidates = live.children(pair.live);
+    std::map<std::string_view, int> twins;
+    for (const Edge& edge : live.children(pair.live)) twins.try_emplace(edge.name, edge.node);
     for (const Edge& edge : saved.children(pair.saved)) {
-      const auto twin = std::ranges::find(candidates, edge.name, &Edge::name);
-      if (edge.node == 0 || twin == candidates.end()) continue;
+      const auto twin = twins.find(edge.name);
+      if (edge.node == 0 || twin == twins.end()) continue;
       const auto [known, is_new] = position.try_emplace(edge.node, result.pairs.size());
-      if (is_new) result.pairs.push_back({edge.node, twin->node});
+      if (is_new) result.pairs.push_back({edge.node, twin->second});
       const int first = result.pairs[known->second].live;
-      if (known->second >= turn && first != twin->node) {
+      if (known->second >= turn && first != twin->second) {
         result.warnings.push_back(fmt::format(
             "Inconsistent references when matching the checkpoint into this object graph. {} and "
             "{} are one object in the checkpoint, and only the first is matched.",
-            live_paths[first], live_paths[twin->node]));
+            live_paths[first], live_paths[twin->second]));
       }
     }
   }

@@ -212,7 +212,9 @@ void DumpFolder::survey() {
         notes->expendable = notes->expendable && is_own_name(name, notes->step);
         entries_.push_back({name, std::move(*notes)});
       }
-    } catch (const DamageError&) {
+    } catch (const IoError&) {
+      throw;
+    } catch (const Error&) {
       continue;  // It is left alone, like any folder that is not troupe's.
     }
   }

@@ -190,7 +190,10 @@ Report tree(const std::string& name) {
     path_of[item.node] = item.path;
     const ck::Node& node = graph.node(item.node);
     Json entry{{"id", item.node}, {"path", item.path}, {"children", Json::object()}};
-    for (const ck::Edge& edge : node.children) entry["children"][edge.name] = edge.node;
+    std::set<std::string_view> names;
+    for (const ck::Edge& edge : node.children) {
+      if (names.insert(edge.name).second) append(entry["children"], edge.name, edge.node);
+    }
     for (const ck::Attribute& owned : node.attributes) entry["tensors"][owned.name] = owned.key;
     for (const ck::SlotEdge& slot : node.slots) {
       entry["slots"].push_back(

@@ -162,6 +162,14 @@ TEST(Limits, OfAnObjectGraph) {
   expect_quick_refusal("object_graph", ck::encode_graph(fan), "64 MiB in all");
 }
 
+TEST(Limits, AllowAListOfManyObjectsToBeMatched) {
+  ck::ObjectGraph list{std::vector<ck::Node>(100'001)};
+  for (int id = 1; id <= 100'000; ++id) list.nodes[0].children.push_back({std::to_string(id), id});
+  expect_quick_refusal(
+      [&] { throw InputError(fmt::format("{} pairs", ck::match(list, list).pairs.size())); },
+      "100001 pairs");
+}
+
 TEST(Limits, OfAManifestAndAStateFile) {
   const ScratchDir dir;
   past(16, dir, "manifest");
@@ -278,6 +286,8 @@ TEST(Limits, OfADump) {
   expect_quick_refusal([&] { diagnostics::read_tensor(disk(), tensor); }, "limit of 2048 MiB");
   past(64, dir, diagnostics::kNotesFileName);
   expect_quick_refusal([&] { diagnostics::read_notes(disk(), dir.path()); }, "limit of 64 MiB");
+  past(64, dir, Path("dumps/foreign") / diagnostics::kNotesFileName);
+  EXPECT_NO_THROW(diagnostics::DumpFolder(disk(), dir / "dumps", 1 << 20).write({}));
   expect_quick_refusal("dump", joined({diagnostics::kNotesFileName, R"({"step": 1e300})"}),
                        "not a whole number");
 
