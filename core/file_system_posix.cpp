@@ -36,7 +36,7 @@ class Descriptor {
   [[nodiscard]] const Path& path() const { return path_; }
 
   /// Returns false if the file system has no such mode.
-  bool set_access(Access access) const {  // NOLINT(modernize-use-nodiscard)
+  bool set_access(Access access) const {
     const int flags = ::fcntl(number_, F_GETFL) & ~O_DIRECT;
     return ::fcntl(number_, F_SETFL, access == Access::kDirect ? flags | O_DIRECT : flags) == 0;
   }

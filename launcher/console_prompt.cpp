@@ -72,7 +72,7 @@ class Prompt::Editor {
 
  private:
   static EditLine* open_editor() {
-    std::setlocale(LC_CTYPE, "");  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
+    std::setlocale(LC_CTYPE, "");  // No other thread runs yet.
     return el_init("troupe", stdin, stdout, stderr);
   }
 

@@ -52,7 +52,7 @@ class BundleReader {
   void read_into(std::span<const ReadTarget> targets, int cores, const Upload& upload = {}) const;
 
   /// Checks that every tensor is all there, with the right checksums. Returns the bytes read.
-  std::int64_t verify(int cores) const;  // NOLINT(modernize-use-nodiscard)
+  std::int64_t verify(int cores) const;
 
  private:
   struct Part;

@@ -42,7 +42,6 @@ class Supervisor {
   /// Tells consoles that the job has gone back into the queue, however its last try ended.
   void note_requeue() const;
 
-  [[nodiscard]] bool asked_to_leave() const { return asked_to_leave_; }
   /// Whether the supervisor before this one died during a try, with no signal to warn it.
   [[nodiscard]] bool last_try_vanished() const { return tally_.trying; }
   /// Whether the last try left a newer checkpoint than any before it.
