@@ -57,9 +57,11 @@ END
   chmod +x bin/troupe
   touch 'my book.txt'
   printf '%s\n' "$2" $'troupe trai\trun.dev\tcu\t' $'troupe train data.train=my\t' \
-    $'troupe console "a b" stat\t--js\t' exit >keys
+    $'troupe console "a b" stat\t--js\t' $'troupe generate \'$(touch hit)\' --ch\t' exit >keys
   PATH=$PWD/bin:$PATH HOME=$PWD TERM=dumb SHELL=/bin/sh script -qc "$1" /dev/null <keys >screen
-  expect 'train run.device=cuda train data.train=my book.txt console a b status --json' cat typed
+  expect 'train run.device=cuda train data.train=my book.txt console a b status --json *' cat typed
+  expect '* generate [$](touch hit) --chat' cat typed
+  [[ ! -e hit ]] || fail "the completion ran the line's text"
 }
 
 test_bash() { types 'bash --norc' "source ${scripts@Q}/troupe.bash"; }
@@ -79,6 +81,8 @@ test_fish() {
   expect 'run.device=cpu run.device=cuda' offers 'troupe train run.device=c'
   expect 'hparams models problems' offers 'troupe list '
   expect 'data.train=book.txt' offers 'troupe train data.train=bo'
+  expect '--chat' offers "troupe generate '(touch hit)' --ch"
+  [[ ! -e hit ]] || fail "the completion ran the line's text"
 }
 
 "test_$2"
