@@ -42,17 +42,20 @@ Path cache_examples(FileSystem& fs, const std::vector<Path>& files, const Tokeni
                     const std::optional<FeatureEncoders>& encoders, const Path& cache,
                     const Crew& crew) {
   const ContentDigest contents(fs, files, crew, cache);
+  // On rank 0, if the file has to be made.
+  std::optional<TentativeFolder> folder;
+  std::optional<ExampleWriter> writer;
   const auto make = [&]() -> std::string {
     if (crew.rank != 0) return {};
     const Path path = cache / cache_name(contents.hex(), tokenizer, encoders);
     if (const auto old = ExampleFile::open(fs, path); old && old->is_intact()) return path;
 
-    const TentativeFolder folder(fs, cache);
-    ExampleWriter writer(fs, path, unknown_id(tokenizer, encoders));
+    folder.emplace(fs, cache);
+    writer.emplace(fs, path, unknown_id(tokenizer, encoders));
     if (crew.log) crew.log(fmt::format("reading the examples of {}", name_of(files)));
     for (std::int64_t index = 0; index < std::ssize(files); ++index) {
       const auto add = [&](const auto& example, std::int64_t position) {
-        writer.add(example, {index, position});
+        writer->add(example, {index, position});
       };
       if (encoders) {
         read_pairs(fs, files[index], *encoders, crew.threads, add);
@@ -60,10 +63,17 @@ Path cache_examples(FileSystem& fs, const std::vector<Path>& files, const Tokeni
         read_answers(fs, files[index], tokenizer, crew.threads, add);
       }
     }
-    writer.commit();
     return path;
   };
   Path path = on_all_ranks(crew, make).front();
+  const bool is_new = !on_all_ranks(crew, [&] { return writer ? "new" : ""; }).front().empty();
+  if (is_new && !contents.still_holds()) {
+    throw InputError("the files changed while they were being tokenized; try again");
+  }
+  on_all_ranks(crew, [&] {
+    if (writer) writer->commit();
+    return "";
+  });
   contents.remember();
   return path;
 }
