@@ -4,12 +4,14 @@
 #include <utility>
 
 #include "core/error.h"
+#include "data/staged_file.h"
 #include "data/text/digest.h"
 
 namespace troupe::data {
 namespace {
 
-/// A run's folder may only seem gone: it is made last, and other hosts may have other mounts.
+/// A path tells little of a run. Its folder is made last and may be renamed, and under other mounts
+/// it may seem gone, or be another live run's.
 constexpr std::chrono::days kGrace{7};
 constexpr const char* kMarks = ".used-by";
 
@@ -32,6 +34,13 @@ Path resolved(const Path& path) {
   return std::filesystem::weakly_canonical(absolute(path) / "", unreadable) / "";
 }
 
+/// An entry loses its name first, so that a removal which is cut short leaves only debris.
+void remove_entry(FileSystem& fs, const Path& entry) {
+  const Path hidden = partial_name(entry);
+  fs.rename(entry, hidden);
+  remove_tree(fs, hidden);
+}
+
 }  // namespace
 
 CacheFolder::CacheFolder(Path dir, const Path& run) : dir_(std::move(dir)), run_(resolved(run)) {}
@@ -41,6 +50,7 @@ Path CacheFolder::mark_of(const std::string& entry) const {
 }
 
 void CacheFolder::use(FileSystem& fs, const std::vector<Path>& files) {
+  if (run_.empty()) return;
   for (const Path& file : files) {
     const std::string entry =
         (is_entry(file.filename().native()) ? file : parent_of(file)).filename();
@@ -54,9 +64,11 @@ void CacheFolder::use(FileSystem& fs, const std::vector<Path>& files) {
   }
 }
 
+bool CacheFolder::is_own() const { return resolved(dir_ / "..") == run_; }
+
 bool CacheFolder::has_lapsed(FileSystem& fs, const Path& mark) const {
   const std::string entry = mark.stem();
-  if (mark == mark_of(entry)) return !used_.contains(entry);
+  if (mark == mark_of(entry)) return !used_.contains(entry) && (is_own() || is_old(fs, mark));
   return is_old(fs, mark) && !exists(fs, read_file(fs, mark));
 }
 
@@ -74,14 +86,15 @@ std::vector<std::string> CacheFolder::prune(FileSystem& fs) const {
       (is_over ? given_up : needed).insert(name.stem());
       if (is_over) lapsed.push_back(dir_ / kMarks / name);
     }
-    const bool is_own = resolved(dir_ / "..") == run_;
     for (const std::string& name : fs.list(dir_)) {
-      const bool is_debris = name.starts_with('.') && name.find(".partial-") != std::string::npos &&
-                             is_old(fs, dir_ / name);
-      const bool is_unused =
-          is_entry(name) && !needed.contains(name) && (is_own || given_up.contains(name));
-      if (!is_debris && !is_unused) continue;
-      remove_tree(fs, dir_ / name);
+      if (is_partial_name(name) && is_old(fs, dir_ / name)) {
+        remove_tree(fs, dir_ / name);
+      } else if (is_entry(name) && !needed.contains(name) &&
+                 (given_up.contains(name) || is_own())) {
+        remove_entry(fs, dir_ / name);
+      } else {
+        continue;
+      }
       removed.push_back(name);
     }
     // Last, so that the next launch finishes what a kill has cut short.

@@ -19,12 +19,13 @@ class CacheFolder {
   /// Marks the entries that hold `files`, if any do.
   void use(FileSystem& fs, const std::vector<Path>& files);
 
-  /// Drops this run's earlier marks, and those of runs that are gone and have not launched for a
-  /// week. Then removes the entries that have lost their last mark; in the run's own folder, all
-  /// that have none. Returns their names.
+  /// Drops the marks that are a week old, if their run is gone or is this one, and in the run's own
+  /// folder all of its earlier ones. Then removes the entries that have lost their last mark; in
+  /// the run's own folder, all that have none. Returns their names.
   std::vector<std::string> prune(FileSystem& fs) const;  // NOLINT(modernize-use-nodiscard)
 
  private:
+  [[nodiscard]] bool is_own() const;
   [[nodiscard]] Path mark_of(const std::string& entry) const;
   [[nodiscard]] bool has_lapsed(FileSystem& fs, const Path& mark) const;
 

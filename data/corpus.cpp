@@ -83,18 +83,17 @@ class Opener {
     if (takes_eval_records_) take(record_split(options_.eval_split), eval_);
   }
 
-  void tokenize() {
+  void tokenize(Wanted wanted) {
+    if (wanted == Wanted::kAll && !options_.run.empty() && options_.crew.rank == 0) {
+      corpus_.cache = {options_.dir, options_.run};
+    }
     for (const auto& [setting, selections] : lists()) {
       for (const Selection& selection : *selections) {
         blame(setting, [&] { stored_.push_back(store(selection)); });
+        // At once: the next may take hours, in which another run could prune this one.
+        corpus_.cache.use(fs_, stored_.back());
       }
     }
-  }
-
-  void mark_cache() {
-    if (options_.run.empty() || options_.crew.rank != 0) return;
-    corpus_.cache = {options_.dir, options_.run};
-    for (const std::vector<Path>& files : stored_) corpus_.cache.use(fs_, files);
   }
 
   Corpus open() {
@@ -282,8 +281,7 @@ Corpus open_corpus(FileSystem& fs, const DatasetOptions& options, Wanted wanted)
     return std::string();
   });
   opener.find_records();
-  opener.tokenize();
-  if (wanted == Wanted::kAll) opener.mark_cache();
+  opener.tokenize(wanted);
   return opener.open();
 }
 

@@ -5,6 +5,8 @@
 namespace troupe::data {
 namespace {
 
+constexpr const char* kPartial = ".partial-";
+
 /// For destructors, which may run because of an error that says more than this one would.
 void try_to_remove(FileSystem& fs, const Path& path) noexcept {
   try {
@@ -27,11 +29,18 @@ TentativeFolder::~TentativeFolder() {
   for (const Path& folder : made_) try_to_remove(fs_, folder);
 }
 
+Path partial_name(const Path& target) {
+  return parent_of(target) / ("." + target.filename().native() + kPartial + unique_suffix());
+}
+
+bool is_partial_name(std::string_view name) {
+  return name.starts_with('.') && name.find(kPartial) != std::string_view::npos;
+}
+
 StagedFile::StagedFile(FileSystem& fs, Path target)
     : fs_(fs),
       target_(std::move(target)),
-      path_(parent_of(target_) /
-            ("." + target_.filename().native() + ".partial-" + unique_suffix())),
+      path_(partial_name(target_)),
       file_(fs.open_to_append(path_)) {}
 
 StagedFile::~StagedFile() {

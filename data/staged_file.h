@@ -23,6 +23,10 @@ class TentativeFolder {
   std::vector<Path> made_;
 };
 
+/// A new hidden name beside `target`, for what is not whole.
+Path partial_name(const Path& target);
+bool is_partial_name(std::string_view name);
+
 /// A file that has a hidden name until it is whole, and is removed if it never gets that far.
 class StagedFile {
  public:

@@ -33,13 +33,6 @@ DataState survey(const Launch& launch, const data::Dataset& dataset) {
   return data;
 }
 
-/// Only once a launch is accepted, so that a mistyped one costs the run none of its tokens.
-void prune_cache(const Launch& launch, const Experiment& experiment, Beginning& beginning) {
-  for (const std::string& name : experiment.dataset.prune_cache(launch.fs)) {
-    beginning.notes.push_back(fmt::format("removed {} from data.dir, as no run needs it", name));
-  }
-}
-
 /// A run, a checkpoint or a TensorFlow bundle that a user named.
 struct Source {
   Path prefix;
@@ -134,7 +127,6 @@ Beginning continue_from(const Launch& launch, const Path& folder) {
   auto model =
       std::make_unique<LocalModel>(launch.communicator, launch.backend, experiment.settings);
   model->load_state(launch.fs, checkpoint::bundle_prefix(folder), saved.metadata->update_count);
-  prune_cache(launch, experiment, beginning);
   beginning.trainer = std::make_unique<Trainer>(std::move(model), std::move(experiment),
                                                 saved.metadata->step, std::move(data));
   return beginning;
@@ -197,7 +189,6 @@ Beginning start(const Launch& launch, Experiment experiment, DataState data,
   auto model =
       std::make_unique<LocalModel>(launch.communicator, launch.backend, experiment.settings);
   fill(*model);
-  prune_cache(launch, experiment, beginning);
   beginning.trainer =
       std::make_unique<Trainer>(std::move(model), std::move(experiment), 0, std::move(data));
   return beginning;

@@ -127,12 +127,25 @@ Beginning resume_newest_whole(const Launch& launch, const StandingOrders& orders
                              dir.string()));
 }
 
+Values policy_among(Values orders) {
+  std::erase_if(orders, [](const auto& item) { return !item.first.starts_with("checkpoint."); });
+  return orders;
+}
+
+/// A rate from the console comes on top of the run's recipe, as it did in the job that took it.
+/// Given as a setting, it would choose another optimizer.
+Beginning begin_under_orders(const Launch& launch, const StandingOrders& orders) {
+  const Values ordered = orders.values_after(0);
+  const SettingsRequest steered = launch.request.with(policy_among(ordered));
+  Beginning beginning = begin_anew({launch.fs, launch.communicator, launch.backend, steered});
+  beginning.trainer->amend(ordered);
+  return beginning;
+}
+
 /// Orders that were left while the job started count from its first step.
 void read_late_orders(Run& run, compute::Communicator& communicator) {
   run.orders = read_orders(run.fs, communicator, run.trainer->settings().run.dir);
-  Values policy = run.orders.values_after(run.trainer->step());
-  std::erase_if(policy, [](const auto& item) { return !item.first.starts_with("checkpoint."); });
-  run.trainer->amend(policy);
+  run.trainer->amend(policy_among(run.orders.values_after(run.trainer->step())));
 }
 
 /// A best score means nothing to a launch that measures in another way.
@@ -215,10 +228,7 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
   run.backend = open_backend(communicator, given);
   const Launch launch{fs, communicator, *run.backend, request};
   Beginning beginning;
-  if (steps.empty()) {
-    const SettingsRequest steered = request.with(run.orders.values_after(0));
-    beginning = begin_anew({fs, communicator, *run.backend, steered});
-  }
+  if (steps.empty()) beginning = begin_under_orders(launch, run.orders);
   if (!folder_exists) steps = take_folder(run, communicator, given);
 
   Damage damage;
@@ -230,6 +240,10 @@ Run open_run(FileSystem& fs, compute::Communicator& communicator, const Settings
   run.score = beginning.score;
   if (run.saved_step) run.best = read_best(run, communicator);
   notes.insert(notes.begin(), beginning.notes.begin(), beginning.notes.end());
+  // Only now that the launch is accepted and holds the folder, which a live job might have.
+  for (const std::string& name : run.trainer->dataset().prune_cache(fs)) {
+    notes.push_back(fmt::format("removed {} from data.dir, as no run needs it", name));
+  }
   describe_orders(run, notes);
   if (run.saved_step >= run.trainer->settings().train.steps) {
     notes.emplace_back("no step is left; to go on, raise train.steps or train.epochs");

@@ -4,7 +4,9 @@
 
 #include <atomic>
 #include <chrono>
+#include <tuple>
 
+#include "core/error.h"
 #include "data/dataset.h"
 #include "tests/support/scratch_dir.h"
 
@@ -21,6 +23,8 @@ class AgedFiles : public FileSystem {
  public:
   std::chrono::nanoseconds age{};
   std::atomic<int> opened = 0;
+  /// Files with this extension cannot be removed, as on NFS while they are open.
+  std::string busy = "none";
 
   std::optional<FileStatus> status(const Path& path) override {
     auto status = disk_.status(path);
@@ -43,7 +47,10 @@ class AgedFiles : public FileSystem {
   bool make_directory(const Path& folder) override { return disk_.make_directory(folder); }
   void rename(const Path& from, const Path& to) override { disk_.rename(from, to); }
   void link(const Path& from, const Path& to) override { disk_.link(from, to); }
-  bool remove(const Path& path) override { return disk_.remove(path); }
+  bool remove(const Path& path) override {
+    if (path.extension() != busy) return disk_.remove(path);
+    throw IoError("cannot remove", std::make_error_code(std::errc::device_or_resource_busy));
+  }
   void sync_directory(const Path& /*folder*/) override {}
 
  private:
@@ -132,6 +139,32 @@ TEST_P(Cache, WhatARemovedRunOrAKilledLaunchLeftGoesAfterAWeek) {
               ElementsAre(".examples-0.partial-1",
                           StartsWith(GetParam() == document ? "tokens-" : "examples-")));
   EXPECT_THAT(entries(), SizeIs(2));
+}
+
+TEST_P(Cache, ANewRunAtAnOldPathLeavesTheOldOnesSharedEntry) {
+  launch("out", 'a');
+  fs_.rename(dir_ / "out", dir_ / "first");
+  EXPECT_THAT(launch("out", 'b').prune_cache(fs_), IsEmpty());
+  EXPECT_THAT(entries(), SizeIs(2));
+}
+
+TEST_P(Cache, ARemovalThatIsCutShortIsInNoLaunchsWay) {
+  const Fingerprint first = launch("run", 'a', "run/data").fingerprint();
+  fs_.busy = ".bin";
+  std::ignore = launch("run", 'b', "run/data").prune_cache(fs_);
+  fs_.busy = "none";
+  EXPECT_THAT(entries("run/data"), SizeIs(1));
+  EXPECT_EQ(launch("run", 'a', "run/data").fingerprint(), first);
+}
+
+TEST_P(Cache, WhatIsWrittenDuringTokenizingIsNotKeptAsTheOldContents) {
+  const Fingerprint unchanged = launch("other", 'a', "elsewhere").fingerprint();
+  DatasetOptions options{.train = {dir_ / "a.jsonl"}, .seq_len = 8, .dir = dir_ / "shared"};
+  options.crew.log = [&](const std::string& /*line*/) { dir_.write("a.jsonl", GetParam()('b')); };
+  EXPECT_THAT([&] { return Dataset(fs_, options).vocab(); },
+              testing::ThrowsMessage<InputError>(testing::HasSubstr("the files changed")));
+  dir_.write("a.jsonl", GetParam()('a'));
+  EXPECT_EQ(launch("run", 'a').fingerprint(), unchanged);
 }
 
 INSTANTIATE_TEST_SUITE_P(Of, Cache, testing::Values(document, example));

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/support/training_run.h"
+#include "training/journal.h"
 
 namespace troupe {
 namespace {
@@ -46,6 +47,19 @@ TEST(MuonRun, EveryKindOfModelMovesToOtherRanksWithTheSameLosses) {
                 Pointwise(DoubleNear(1e-4), column(alone.metrics(), "loss")))
         << testing::PrintToString(model);
   }
+}
+
+TEST(MuonRun, ARateFromTheConsoleBeforeAnyCheckpointKeepsThePresetsOptimizer) {
+  const TrainingRun run;
+  training::add_to_journal(
+      local_file_system(), run.dir(),
+      {.event = "lr", .step = 0, .values = {{"optimizer.lr", 0.5}, {"optimizer.min_lr", 0.0}}});
+  const Outcome outcome =
+      run_troupe({"train", "run.dir=" + run.dir().string(), "data.train=" + run.text_file,
+                  "run.threads=1", "model.layers=1", "train.batch_size=1", "train.steps=1"});
+  ASSERT_EQ(outcome.code, 0) << outcome;
+  const std::string settings = read_file(local_file_system(), run.dir() / "config.toml");
+  EXPECT_THAT(settings, HasSubstr("name = \"muon\"\nlr = 0.5\n"));
 }
 
 }  // namespace
