@@ -14,26 +14,18 @@
 namespace troupe::training {
 namespace {
 
-constexpr auto kSettingsTaken = std::to_array<std::string_view>({"data.eval",
-                                                                 "data.train",
-                                                                 "data.eval_fraction",
-                                                                 "data.eval_split",
-                                                                 "data.problem",
-                                                                 "data.tokenizer",
-                                                                 "data.raw",
-                                                                 "data.dir",
-                                                                 "model.context",
-                                                                 "train.seq_len",
-                                                                 "train.batch_size",
-                                                                 "train.batch_tokens",
-                                                                 "train.micro_batch_size",
-                                                                 "train.eval_steps",
-                                                                 "train.precision",
-                                                                 "run.device",
-                                                                 "run.threads",
-                                                                 "run.share_gpu",
-                                                                 "parallel.shard",
-                                                                 "parallel.timeout_s"});
+constexpr auto kSettingsTaken =
+    std::to_array<std::string_view>({"data.eval",          "data.train",
+                                     "data.eval_fraction", "data.eval_split",
+                                     "data.problem",       "data.tokenizer",
+                                     "data.raw",           "data.unchecked",
+                                     "data.dir",           "model.context",
+                                     "train.seq_len",      "train.batch_size",
+                                     "train.batch_tokens", "train.micro_batch_size",
+                                     "train.eval_steps",   "train.precision",
+                                     "run.device",         "run.threads",
+                                     "run.share_gpu",      "parallel.shard",
+                                     "parallel.timeout_s"});
 
 bool is_taken(std::string_view name) { return std::ranges::count(kSettingsTaken, name) > 0; }
 

@@ -372,6 +372,17 @@ TEST_F(SettingsTest, ARunFromBeforeExamplesGoesOnReadingThemAsBytes) {
   EXPECT_THAT(refusal({}), HasSubstr("line 1"));
 }
 
+TEST_F(SettingsTest, ARunFromBeforeGlobsLeftOutHeldOutFilesKeepsItsData) {
+  const std::string held_out = "data.eval=" + dir_.write("a.part", "abcd");
+  dir_.write("b.part", std::string(6400, 'b'));
+  book_ = dir_ / "*.part";
+  std::string saved = to_toml(resolved({held_out}));
+  saved.erase(saved.find("unchecked = false"), 17);
+  const Origin origin{Origin::Kind::kCheckpoint, from_toml(saved, "checkpoint")};
+  EXPECT_THAT(launch({}, origin).dataset.summary(), HasSubstr("6,404 tokens for training"));
+  EXPECT_THAT(launch({held_out}).dataset.summary(), HasSubstr("6,400 tokens for training"));
+}
+
 TEST_F(SettingsTest, ARunInsideItsFolderOfDataIsNoPartOfIt) {
   dir_.write("out/metrics.jsonl", "{}");
   dir_.write("data/cached", "abc");
