@@ -26,6 +26,7 @@ troupe_library(training
     origins.cpp
     run.cpp
     run_files.cpp
+    state_pieces.cpp
     trainer.cpp
   PUBLIC troupe_settings troupe_checkpoint troupe_compute troupe_diagnostics)
 

@@ -119,7 +119,7 @@ void LocalModel::load_weights(const Reader& read) {
 void LocalModel::load(const Reader& read, bool with_optimizer) {
   checkpoint::RestoreRequest request{
       .layout = layout_of(*learner_, with_optimizer),
-      .pieces = with_optimizer ? pieces_of(*learner_, /*with_optimizer=*/true)
+      .pieces = with_optimizer ? pieces_of(*learner_)
                                : weight_pieces(learner_->network(), communicator_.place().rank),
       .threads = compute::available_threads(communicator_)};
   if (!backend_.info().is_host) {
@@ -134,7 +134,7 @@ checkpoint::ShardRequest LocalModel::describe_shard() const {
   checkpoint::ShardRequest request{.rank = communicator_.place().rank,
                                    .update_count = learner_->update_count(),
                                    .layout = layout_of(*learner_, /*with_optimizer=*/true),
-                                   .pieces = pieces_of(*learner_, /*with_optimizer=*/true)};
+                                   .pieces = pieces_of(*learner_)};
   if (!backend_.info().is_host) {
     request.download = [&backend = backend_](std::span<std::byte> to, const void* from) {
       backend.download_settled(to, from);

@@ -14,10 +14,9 @@ checkpoint::StateLayout layout_of(const compute::Learner& learner, bool with_opt
   return layout;
 }
 
-std::vector<checkpoint::Piece> pieces_of(const compute::Learner& learner, bool with_optimizer) {
+std::vector<checkpoint::Piece> pieces_of(const compute::Learner& learner) {
   std::vector<checkpoint::Piece> pieces;
   for (const compute::StatePiece& piece : learner.state()) {
-    if (!with_optimizer && !piece.slot.empty()) continue;
     pieces.push_back({piece.parameter->name, piece.slot, piece.rows, piece.values});
   }
   return pieces;

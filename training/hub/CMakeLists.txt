@@ -14,5 +14,5 @@ set_source_files_properties(config.cpp export_files.cpp tensor_names.cpp
   PROPERTIES COMPILE_OPTIONS -Og)
 set_source_files_properties(numbers.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
-target_sources(troupe_training PRIVATE ../state_pieces.cpp export.cpp saved_model.cpp)
+target_sources(troupe_training PRIVATE export.cpp saved_model.cpp)
 target_link_libraries(troupe_training PRIVATE troupe_hub_files)
