@@ -207,7 +207,7 @@ std::vector<Setting> train_section() {
       {"train.precision", field(kIn, &S::precision, precision_names()), choice(precision_names),
        kAccepted,
        "Of activations and working weights. auto takes bf16 where the device is fast at it. int8 "
-       "(CPUs with VNNI or AMX) and fp8 (Hopper and later) are bf16 with 8-bit matrix products in "
+       "(CPUs with AVX-512 VNNI) and fp8 (Hopper and later) are bf16 with 8-bit matrix products in "
        "training."},
       {"train.recompute", field(kIn, &S::recompute), kFlag, kPerLaunch,
        "Runs each block again in backward instead of keeping its activations."},
