@@ -7,12 +7,12 @@
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/classification.hpp>
 #include <boost/algorithm/string/split.hpp>
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <set>
 
 #include "core/error.h"
+#include "core/parse_number.h"
 #include "data/example_readers.h"
 #include "data/file_patterns.h"
 #include "data/tabbed_pairs.h"
@@ -29,10 +29,9 @@ struct WeightedPattern {
 WeightedPattern split_weight(FileSystem& fs, const std::string& entry) {
   const std::size_t at = entry.rfind('@');
   if (at == std::string::npos || exists(fs, entry)) return {entry};
-  double weight = 0;
-  const char* end = entry.data() + entry.size();
-  const auto [stop, error] = std::from_chars(entry.data() + at + 1, end, weight);
-  if (stop != end || error != std::errc()) return {entry};
+  const auto given = parse_number<double>(std::string_view(entry).substr(at + 1));
+  if (!given) return {entry};
+  const double weight = *given;
   if (!(weight > 0) || !std::isnormal(static_cast<float>(weight))) {
     throw InputError(fmt::format("the weight in {:?} must be a number above 0", entry));
   }

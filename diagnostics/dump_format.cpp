@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
 #include "core/error.h"
 #include "core/foreign_files.h"
+#include "core/parse_number.h"
 #include "core/printable.h"
 #include "core/proto/event.pb.h"
 
@@ -24,11 +24,6 @@ std::optional<std::string_view> take_last_field(std::string_view& name) {
   const std::string_view field = name.substr(cut + 1);
   name = name.substr(0, cut);
   return field;
-}
-
-bool parse_count(std::string_view text, std::int64_t& count) {
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  return error == std::errc() && end == text.end() && count >= 0;
 }
 
 proto::Event event_at(std::int64_t time) {

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <toml++/toml.h>
 
+#include <cmath>
 #include <sstream>
 
 #include "core/error.h"
@@ -45,7 +46,13 @@ Value value_of(const toml::node& node, const Domain& domain) {
     throw InputError(print(node) + " is not text in quotes");
   }
   const auto* number = node.as_floating_point();
-  return domain.parse(number != nullptr ? to_toml(number->get()) : print(node));
+  if (number == nullptr) return domain.parse(print(node));
+  // Only its width in the file tells 2.000, which may mean two thousand, from 2.0.
+  const std::string thousands = to_toml(number->get()) + ".000";
+  const bool is_ambiguous =
+      domain.kind == Kind::kInteger && std::abs(number->get()) < 1000 &&
+      node.source().end.column - node.source().begin.column == thousands.size();
+  return domain.parse(is_ambiguous ? thousands : to_toml(number->get()));
 }
 
 void read_table(const toml::table& table, const std::string& prefix, const std::string& source,

@@ -5,13 +5,13 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <optional>
 #include <span>
 
 #include "core/error.h"
+#include "core/parse_number.h"
 #include "core/suggest.h"
 
 namespace troupe::training {
@@ -21,12 +21,9 @@ template <class T>
 std::optional<T> read_number(std::string_view text) {
   std::string digits(text);
   std::erase(digits, '_');
-  const char* const end = digits.data() + digits.size();
-  T value{};
-  const auto [stop, error] =
-      std::from_chars(digits.data() + (digits.starts_with('+') ? 1 : 0), end, value);
-  if (error != std::errc() || stop != end || !std::isfinite(value)) return std::nullopt;
-  return value;
+  const auto value =
+      parse_number<T>(std::string_view(digits).substr(digits.starts_with('+') ? 1 : 0));
+  return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
 /// Also takes "1e5", as far as a double holds whole numbers exactly.

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 
 #include "core/error.h"
+#include "core/parse_number.h"
 
 namespace troupe::checkpoint {
 namespace {
@@ -33,11 +33,6 @@ void append_ordered(std::string& key, std::int64_t value) {
     char& byte = key[first + static_cast<std::size_t>(bit / 8)];
     byte = static_cast<char>(byte ^ 0x80 >> bit % 8);
   }
-}
-
-bool parse_count(std::string_view text, std::int64_t& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() && value >= 0;
 }
 
 }  // namespace

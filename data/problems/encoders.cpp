@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <sstream>
 
 #include "core/error.h"
+#include "core/parse_number.h"
 #include "data/token_file.h"
 
 namespace troupe::data {
@@ -32,10 +32,8 @@ class SymbolEncoder final : public FeatureEncoder {
     TokenIds ids;
     std::istringstream words{std::string(text)};
     for (std::string word; words >> word;) {
-      std::int32_t symbol = -1;
-      const char* end = word.data() + word.size();
-      if (std::from_chars(word.data(), end, symbol).ptr != end || symbol < 0 ||
-          symbol >= symbols_) {
+      const std::int32_t symbol = parse_number<std::int32_t>(word).value_or(-1);
+      if (symbol < 0 || symbol >= symbols_) {
         throw InputError(
             fmt::format("{:?} is not a symbol: give numbers from 0 to {} with spaces between them",
                         word.substr(0, 40), symbols_ - 1));

@@ -151,6 +151,7 @@ TEST_F(SettingsTest, TakeAnExistingPathWholeWhateverItsCharacters) {
 }
 
 TEST_F(SettingsTest, TextMayBeAnUnquotedWholeNumber) {
+  EXPECT_EQ(given({dir_.write("a.toml", "train.steps = 20.0")}).train.steps, 20);
   EXPECT_EQ(given({dir_.write("a.toml", "debug.watch = 12")}).debug.watch, "12");
   EXPECT_THAT(refusal({dir_.write("a.toml", "debug.watch = 1.10")}), HasSubstr("text in quotes"));
 }
@@ -226,6 +227,7 @@ TEST_F(SettingsTest, RefuseWhatIsWrongAndSayWhatWouldDo) {
       {{dir_.write("a.toml", "[run]\ndir = out")}, "a.toml:2: not valid TOML"},
       {{dir_.write("b.toml", "run.dir = 1.10")}, "b.toml:1: run.dir: "},
       {{dir_.write("c.toml", "train.steps = [1]")}, "c.toml:1: train.steps: "},
+      {{dir_.write("e.toml", "train.steps = 2.000 # or so")}, "\"2.000\" is not a whole number"},
       {{dir_.write("d.toml", std::string((1 << 20) + 1, '#'))}, "over 1 MiB"},
   };
   for (const auto& [arguments, message] : cases)
