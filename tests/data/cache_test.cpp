@@ -150,8 +150,9 @@ TEST_P(Cache, ANewRunAtAnOldPathLeavesTheOldOnesSharedEntry) {
 
 TEST_P(Cache, ARemovalThatIsCutShortIsInNoLaunchsWay) {
   const Fingerprint first = launch("run", 'a', "run/data").fingerprint();
+  const Dataset second = launch("run", 'b', "run/data");
   fs_.busy = ".bin";
-  std::ignore = launch("run", 'b', "run/data").prune_cache(fs_);
+  std::ignore = second.prune_cache(fs_);
   fs_.busy = "none";
   EXPECT_THAT(entries("run/data"), SizeIs(1));
   EXPECT_EQ(launch("run", 'a', "run/data").fingerprint(), first);

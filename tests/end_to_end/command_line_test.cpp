@@ -21,7 +21,12 @@ TEST(CommandLine, ListsModelsAndPresets) {
 TEST(CommandLine, SuggestsTheNearestCommand) {
   expect_failure(run_troupe({"trian"}, 2), 2, "did you mean 'train'");
   expect_failure(run_troupe({"list", "model"}), 2, "did you mean 'models'");
-  expect_failure(run_troupe({}), 2, "--help");
+}
+
+TEST(CommandLine, ListsItsCommandsWhenGivenNone) {
+  const auto outcome = run_troupe({});
+  EXPECT_EQ(outcome.exit_code, 2);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("Subcommands:\n  train"));
 }
 
 TEST(CommandLine, RefusesBadInputOnceAndLeavesNothing) {

@@ -81,7 +81,7 @@ TEST(Safetensors, RefusesAnInconsistentFileByName) {
       {file_of(R"({"a":7})", 0), "lacks a valid"},
       {file_of(R"({"a":{"dtype":"F4","shape":[2],"data_offsets":[0,1]}})", 1), "type \"F4\""},
       {file_of(R"({"a":)", 0), "not JSON"},
-      {file_of("{\"a\":" + std::string(100'000, '['), 0), "over 64 levels"},
+      {file_of("{\"a\":" + std::string(100'000, '['), 0), "more than 64 deep"},
       {std::string(8, '\xff') + "{}", "over the limit of 4 MiB"},
       {"<!DOCTYPE html><html>Not found</html>", "is not a safetensors file"},
       {"version https://git-lfs.github.com/spec/v1\nsize 5\n", "git lfs pull"}};

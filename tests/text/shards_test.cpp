@@ -257,9 +257,9 @@ TEST_F(Shards, OfAnotherTokenizerAreRefused) {
 
 TEST_F(Shards, HoldIdsBeyondSixteenBits) {
   const std::string json = replaced(tiny_tokenizer_json(), "\"added_tokens\"", "\"unread\"");
-  tokenizer_ = tiny_tokenizer(replaced(json, ": 258", ": 70000"));
+  tokenizer_ = tiny_tokenizer(replaced(json, ": 258", ": 65600"));
   add("/a.txt", "he the", {});
-  EXPECT_THAT(tokens_in(fs_, write(fs_, "/out").train.files), ElementsAre(257, 70000));
+  EXPECT_THAT(tokens_in(fs_, write(fs_, "/out").train.files), ElementsAre(257, 65600));
 }
 
 }  // namespace
