@@ -25,7 +25,7 @@ TEST(CommandLine, SuggestsTheNearestCommand) {
 
 TEST(CommandLine, ListsItsCommandsWhenGivenNone) {
   const auto outcome = run_troupe({});
-  EXPECT_EQ(outcome.exit_code, 2);
+  EXPECT_EQ(outcome.code, 2);
   EXPECT_THAT(outcome.err, testing::HasSubstr("Subcommands:\n  train"));
 }
 
