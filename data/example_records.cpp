@@ -83,8 +83,7 @@ std::string to_record(const Pair& pair) {
 
 bool has_shard_name(const Path& file) {
   std::string name = unpacked_name(file);
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return std::isdigit(letter); }, '0');
+  std::ranges::replace_if(name, [](unsigned char letter) { return std::isdigit(letter); }, '0');
   return name.ends_with("-00000-of-00000");
 }
 

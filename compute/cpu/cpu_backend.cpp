@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <numeric>
 #include <vector>
 
@@ -315,7 +316,8 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cpu_backend(Communicator& communicator, int threads,
                                           CpuProducts products) {
-  [[maybe_unused]] static const bool kLimited = (cpu::limit_instruction_set(), true);
+  static std::once_flag limited;
+  std::call_once(limited, cpu::limit_instruction_set);
   const bool use_onednn = products == CpuProducts::kOneDnn || cpu::OneDnnMatmul::has_amx();
   return std::make_unique<cpu::CpuBackend>(communicator, threads, use_onednn);
 }

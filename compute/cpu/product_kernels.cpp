@@ -218,65 +218,82 @@ LeftWords left_words(const MatmulArgs& args, const ProductBlock& block, float* s
   }
 }
 
+/// The tiles of one block, which are numbered down its rows and across its panels.
+struct BlockTiles {
+  [[nodiscard]] Range rows(int64_t tile) const {
+    const int64_t first = block.rows.begin + tile * kProductRows;
+    return {first, std::min(first + kProductRows, block.rows.end)};
+  }
+  [[nodiscard]] Range cols(int64_t panel) const {
+    const int64_t first = block.cols.begin + panel * kPanelCols;
+    return {first, std::min(first + kPanelCols, block.cols.end)};
+  }
+
+  /// It prefetches its share of the operand that passes by: the next panel, or the next rows.
+  [[nodiscard]] TileJob job(int64_t tile, int64_t panel, const Ahead& upcoming) const {
+    constexpr int64_t kRun = Ahead::kLines * kLine;
+    constexpr int64_t kRunsInSlab = kSlabWords * kPanelCols * sizeof(float) / kRun;
+    const auto bytes = [](const float* words) { return reinterpret_cast<const std::byte*>(words); };
+    const float* first = left.words + tile * kProductRows * left.row_step;
+    const float* words = right.words + panel * kPanelCols * right.depth;
+    TileJob result{{}, left.word_step, words, block.words.size(), {}, upcoming};
+    for (int64_t r = 0; r < kProductRows; ++r) {
+      result.left[r] = first + std::min(r, rows(tile).size() - 1) * left.row_step;
+    }
+    if (by_panels && tile < kRunsInSlab) {
+      result.ahead = {bytes(words + kPanelCols * right.depth) + tile * slabs * kRun, kLine, kRun};
+    } else if (!by_panels && panel == across - 1) {
+      result.ahead = {bytes(first + kProductRows * left.row_step),
+                      left.row_step * int64_t{sizeof(float)}, kLine};
+    }
+    return result;
+  }
+
+  ProductBlock block;
+  LeftWords left;
+  Panels right;
+  /// A transposed left operand has just been packed, so it is the right one that passes by.
+  bool by_panels;
+  int64_t down = ceil_div(block.rows.size(), kProductRows);
+  int64_t across = ceil_div(block.cols.size(), kPanelCols);
+  int64_t slabs = ceil_div(block.words.size(), kSlabWords);
+};
+
 template <class T, class Out>
-HWY_NOINLINE TROUPE_KERNEL void multiply_tiles(const Product& product, const ProductBlock& whole,
-                                               LeftWords left, Panels right,
-                                               const ProductSpace& space) {
-  const ProductBlock block = whole;
+HWY_NOINLINE TROUPE_KERNEL void multiply_tiles(const Product& product,
+                                               const BlockTiles& shared_tiles, float* kept_sums) {
+  // Copies, so that the compiler knows that the stores below do not change them.
+  const BlockTiles tiles = shared_tiles;
   const Finisher<T, Out> finisher(product);
-  Upcoming upcoming(block.upcoming);
-  const bool continues = block.words.begin > 0;
-  const bool is_last = block.words.end == product.depth;
-  const int64_t tiles = ceil_div(block.rows.size(), kProductRows);
-  const int64_t panels = ceil_div(block.cols.size(), kPanelCols);
-  const auto bytes = [](const float* words) { return reinterpret_cast<const std::byte*>(words); };
-  // A transposed left operand has just been packed, so it is the right one that passes by.
-  const bool by_panels = product.args.transpose_a;
-  constexpr int64_t kRun = Ahead::kLines * kLine;
-  constexpr int64_t kRunsInSlab = kSlabWords * kPanelCols * sizeof(float) / kRun;
-  const int64_t slabs = ceil_div(block.words.size(), kSlabWords);
+  Upcoming upcoming(tiles.block.upcoming);
+  const bool continues = tiles.block.words.begin > 0;
+  const bool is_last = tiles.block.words.end == product.depth;
+  const int64_t kept_by_each = is_last && !continues ? 0 : kProductRows * kPanelCols;
 
-  for (int64_t outer = 0; outer < (by_panels ? panels : tiles); ++outer) {
-    for (int64_t inner = 0; inner < (by_panels ? tiles : panels); ++inner) {
-      const int64_t tile = by_panels ? inner : outer;
-      const int64_t panel = by_panels ? outer : inner;
-      const int64_t row = block.rows.begin + tile * kProductRows;
-      const int64_t column = block.cols.begin + panel * kPanelCols;
-      const Range rows{row, std::min(row + kProductRows, block.rows.end)};
-      const Range cols{column, std::min(column + kPanelCols, block.cols.end)};
-      const float* first = left.words + tile * kProductRows * left.row_step;
-      TileJob job{{},
-                  left.word_step,
-                  right.words + panel * kPanelCols * right.depth,
-                  block.words.size(),
-                  {},
-                  upcoming.take(slabs)};
-      for (int64_t r = 0; r < kProductRows; ++r)
-        job.left[r] = first + std::min(r, rows.size() - 1) * left.row_step;
-      if (by_panels && tile < kRunsInSlab) {
-        job.ahead = {bytes(job.right + kPanelCols * right.depth) + tile * slabs * kRun, kLine,
-                     kRun};
-      } else if (!by_panels && panel == panels - 1) {
-        job.ahead = {bytes(first + kProductRows * left.row_step),
-                     left.row_step * int64_t{sizeof(float)}, kLine};
-      }
-      float* sums =
-          space.sums +
-          (is_last && !continues ? 0 : (tile * panels + panel) * kProductRows * kPanelCols);
-      if (is_last) finisher.prefetch_tile(row, column);
-
-      if (is_last && rows.size() == kProductRows && cols.size() == kPanelCols) {
-        Tile<DotOf<T>, kProductRows, kPanelVectors> in_registers({sums, kPanelCols}, continues);
-        job.add_to(in_registers);
+  const auto multiply_tile = [&](int64_t tile, int64_t panel) {
+    const Range rows = tiles.rows(tile);
+    const Range cols = tiles.cols(panel);
+    const TileJob job = tiles.job(tile, panel, upcoming.take(tiles.slabs));
+    const Rows sums{kept_sums + (tile * tiles.across + panel) * kept_by_each, kPanelCols};
+    if (is_last) finisher.prefetch_tile(rows.begin, cols.begin);
+    if (!is_last || rows.size() < kProductRows || cols.size() < kPanelCols) {
+      sum_tile<DotOf<T>>(TileJob(job), cols.size(), sums.data, continues);
+      if (is_last) Finisher<T, Out>(product).finish(rows, cols, sums);
+      return;
+    }
+    Tile<DotOf<T>, kProductRows, kPanelVectors> in_registers(sums, continues);
+    job.add_to(in_registers);
 #pragma GCC unroll 4
-        for (int64_t v = 0; v < kPanelVectors; ++v) {
-          finisher.finish(row, kProductRows, column + v * kLanes, AllLanes{},
-                          [&](int64_t r) { return in_registers.at(r, v); });
-        }
-      } else {
-        sum_tile<DotOf<T>>(TileJob(job), cols.size(), sums, continues);
-        if (is_last) Finisher<T, Out>(product).finish(rows, cols, {sums, kPanelCols});
-      }
+    for (int64_t v = 0; v < kPanelVectors; ++v) {
+      finisher.finish(rows.begin, kProductRows, cols.begin + v * kLanes, AllLanes{},
+                      [&](int64_t r) { return in_registers.at(r, v); });
+    }
+  };
+  const int64_t outers = tiles.by_panels ? tiles.across : tiles.down;
+  const int64_t inners = tiles.by_panels ? tiles.down : tiles.across;
+  for (int64_t outer = 0; outer < outers; ++outer) {
+    for (int64_t inner = 0; inner < inners; ++inner) {
+      multiply_tile(tiles.by_panels ? inner : outer, tiles.by_panels ? outer : inner);
     }
   }
 }
@@ -284,11 +301,12 @@ HWY_NOINLINE TROUPE_KERNEL void multiply_tiles(const Product& product, const Pro
 template <class T>
 void multiply_block(const Product& product, const ProductBlock& block, const Panels& right,
                     const ProductSpace& space) {
-  const LeftWords left = left_words<T>(product.args, block, space.left);
+  const BlockTiles tiles{block, left_words<T>(product.args, block, space.left), right,
+                         product.args.transpose_a};
   with_element_type(product.args.out.dtype, [&]<class Out>(Out) {
     if constexpr (std::is_same_v<Out, float> || std::is_same_v<Out, T> ||
                   std::is_same_v<T, std::int8_t>) {
-      multiply_tiles<T, Out>(product, block, left, right, space);
+      multiply_tiles<T, Out>(product, tiles, space.sums);
     }
   });
 }
