@@ -14,8 +14,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.contenders import ROOT, VARIANTS, Measurement, Steps, measure_steps
-from benchmarks.seq2seq_cases import CASES
 from benchmarks.rounds import Runs, contending, print_table, table_row
+from benchmarks.seq2seq_cases import CASES
 from benchmarks.training_speed import describe_machine
 
 
