@@ -27,6 +27,8 @@ AVX2_ONLY = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    # With the cache that holds its AVX-512 kernels, compiled PyTorch's loss is not finite.
+    "TORCHINDUCTOR_CACHE_DIR": str(ROOT / "build/torchinductor-avx2"),
 }
 VARIANTS = ("bf16-compiled", "bf16-eager", "fp32-compiled", "fp32-eager")
 
