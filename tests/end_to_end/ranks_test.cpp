@@ -5,9 +5,16 @@
 namespace troupe {
 namespace {
 
-/// Rank 0 trains `run`, and rank 1 runs `second`.
+/// Rank 0 trains `run`, and rank 1 runs `second`. A shell chooses, as the mpirun of Open MPI 5.0.7
+/// crashes on two programs with a colon between them.
 Outcome beside(const TrainingRun& run, const Arguments& second) {
-  return Process(run.command({}, 1) + Arguments{":", "-np", "1"} + second).wait();
+  const Arguments first = run.command();
+  Arguments mpirun = run.command({}, 2);
+  mpirun.resize(mpirun.size() - first.size());
+  const Arguments choice = {"bash", "-c",
+                            R"(((OMPI_COMM_WORLD_RANK)) && exec "${@:$0+1}"; exec "${@:1:$0}")",
+                            std::to_string(first.size())};
+  return Process(mpirun + choice + first + second).wait();
 }
 
 std::string second_rank() { return "rank 1 on " + host_name() + ": "; }
