@@ -22,6 +22,7 @@ import torch
 import transformers
 
 from benchmarks.contenders import ROOT, measure_steps
+from benchmarks.rounds import spread
 from benchmarks.training_speed import describe_machine
 from tests.hub import examples as data
 from tests.reference.gpt2 import AdamWSettings, ClippedAdamW
@@ -136,7 +137,7 @@ def race(work: Work, options: argparse.Namespace) -> str:
         f"{len(work.examples)}, {work.tokens:,}",
         f"{statistics.median(ours):,.0f}",
         f"{statistics.median(theirs):,.0f} ({best})",
-        f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
+        spread(ratios),
     ]
     return f"| {' | '.join(cells)} |"
 

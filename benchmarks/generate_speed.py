@@ -27,6 +27,7 @@ from typing import Any
 
 from benchmarks.contenders import ROOT
 from benchmarks.generate_peer import PRECISIONS, Peer
+from benchmarks.rounds import spread
 from benchmarks.training_speed import describe_machine
 
 MODELS = ("gpt2", "t5-small", "SmolLM2-135M-Instruct")
@@ -86,7 +87,7 @@ def race(troupe: subprocess.Popen[str], peers: dict[str, Peer], prompt: str, rou
     ratios = [theirs / ours for ours, theirs in zip(times["troupe"], times[best], strict=True)]
     return (
         f"{answer['prompt_tokens']} + {count} | {speed['troupe']:.1f} | {speed[best]:.1f}, {best}"
-        f" | {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        f" | {spread(ratios)}"
     )
 
 

@@ -28,6 +28,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.contenders import ROOT, TUNING, VARIANTS
+from benchmarks.rounds import spread
 from benchmarks.training_speed import describe_machine
 
 FAST, NANOGPT = "tiny-shakespeare-fast", "tiny-shakespeare"
@@ -147,9 +148,8 @@ def table_row(who: str, by_seed: list[list[Result]], troupe: list[list[Result]])
         best = [min(runs, key=lambda run: getattr(run, kind)) for runs in by_seed]
         times = [getattr(run, kind) for run in best]
         ratios = [t / getattr(ours[0], kind) for t, ours in zip(times, troupe, strict=True)]
-        spread = f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
         cells.append(f"{statistics.median(times):.1f} {best[0].variant}".strip())
-        cells.append("" if by_seed is troupe else spread)
+        cells.append("" if by_seed is troupe else spread(ratios, "{:.1f}"))
     return f"| {' | '.join(cells)} |"
 
 

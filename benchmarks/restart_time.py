@@ -22,6 +22,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks.contenders import ROOT, troupe_command
+from benchmarks.rounds import spread
 from benchmarks.shapes import SHAPES
 
 PEER_WORKER = """
@@ -86,10 +87,6 @@ def time_torchrun(job: Job, rank: int) -> float:
     return seconds_after_kill(children(job.pid)[rank], lambda: read_until(job, "ready"))
 
 
-def spread(values: list[float], unit: str) -> str:
-    return f"{statistics.median(values):.2f}{unit} ({min(values):.2f} to {max(values):.2f})"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -123,10 +120,13 @@ def main() -> None:
         lines = (folder / "run/metrics.jsonl").read_text().splitlines()
 
     step_s = statistics.median(json.loads(line)["step_ms"] for line in lines) / 1000
-    print(f"troupe, to the end of its next step: {spread(ours, ' s')}; a step takes {step_s:.2f} s")
+    print(
+        f"troupe, to the end of its next step: {spread(ours, unit=' s')};"
+        f" a step takes {step_s:.2f} s"
+    )
     if theirs:
         ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
-        print(f"torchrun, with no model: {spread(theirs, ' s')}, or {spread(ratios, 'x')} as long")
+        print(f"torchrun, with no model: {spread(theirs, unit=' s')}, or {spread(ratios)} as long")
 
 
 if __name__ == "__main__":

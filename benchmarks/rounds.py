@@ -14,7 +14,7 @@ Runs = dict[str, list[Measurement]]
 def spread(values: list[float], form: str = "{:.2f}", unit: str = "x") -> str:
     """The median, with the lowest and the highest."""
     low, middle, high = (form.format(f(values)) for f in (min, statistics.median, max))
-    return f"{middle}{unit} ({low} to {high})" if len(values) > 1 else f"{middle}{unit}"
+    return f"{middle}{unit} ({low} to {high})"
 
 
 def ratios(troupe: list[Measurement], peer: list[Measurement]) -> list[float]:
@@ -34,10 +34,10 @@ def contending(runs: Runs) -> list[str]:
     return [v for v in present if max(run.tokens_per_s for run in runs[v]) >= bar]
 
 
-def table_row(name: str, who: str, runs: Runs, troupe: list[Measurement]) -> str:
+def table_row(name: str, who: str, runs: Runs, troupe: list[Measurement]) -> list[str]:
     best = contending(runs)[0]
     every_run = [run for variant in runs.values() for run in variant]
-    cells = [
+    return [
         name,
         who if who == "troupe" else f"{who} PyTorch, {best}",
         f"{speed(runs[best]):,.0f}",
@@ -45,11 +45,9 @@ def table_row(name: str, who: str, runs: Runs, troupe: list[Measurement]) -> str
         f"{min(run.peak_mib for run in every_run):,.0f}",
         f"{min(run.first_step_s for run in every_run):.2f}",
     ]
-    return f"| {' | '.join(cells)} |"
 
 
-def print_table(subject: str, unit: str, rows: list[str]) -> None:
-    """The rows come from `table_row`."""
-    print(f"| {subject} | Trainer | {unit}/s | troupe's ratio | Peak MiB | First step, s |")
-    print("|---|---|---|---|---|---|")
-    print("\n".join(rows))
+def print_markdown(heads: list[str], rows: list[list[str]]) -> None:
+    print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
+    for row in rows:
+        print(f"| {' | '.join(row)} |")

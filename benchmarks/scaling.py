@@ -25,6 +25,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.contenders import ROOT, VARIANTS, measure, troupe_command
+from benchmarks.rounds import spread
 from benchmarks.shapes import SHAPES, Shape
 from benchmarks.training_speed import describe_machine
 
@@ -117,8 +118,8 @@ def table_row(link: str, shard: str, by_peer: dict[str, list[tuple[float, float]
     peer = max(by_peer, key=lambda name: statistics.median(pair[1] for pair in by_peer[name]))
     own, other = (statistics.median(side) for side in zip(*by_peer[peer], strict=True))
     ratios = [a / b for a, b in by_peer[peer]]
-    spread = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-    return f"| {LINKS[link]} | {shard} | {own:,.0f} | {peer} | {other:,.0f} | {spread} |"
+    summary = spread(ratios)
+    return f"| {LINKS[link]} | {shard} | {own:,.0f} | {peer} | {other:,.0f} | {summary} |"
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.contenders import ROOT, VARIANTS, Measurement, Steps, measure_steps
-from benchmarks.rounds import Runs, contending, print_table, table_row
+from benchmarks.rounds import Runs, contending, print_markdown, table_row
 from benchmarks.seq2seq_cases import CASES
 from benchmarks.training_speed import describe_machine
 
@@ -62,8 +62,10 @@ def main() -> None:
                     runs.append(run(name, variant, options.troupe.resolve(), Path(data)))
             rows.append(table_row(name, "troupe", {"": ours}, ours))
             rows.append(table_row(name, "stock", theirs, ours))
-    print(f"\n{describe_machine()}; rounds: {options.rounds}\n")
-    print_table("Preset", "Targets", rows)
+    print(f"\n{describe_machine()}; rounds: {options.rounds}")
+    print_markdown(
+        ["Preset", "Trainer", "Targets/s", "troupe's ratio", "Peak MiB", "First step, s"], rows
+    )
 
 
 if __name__ == "__main__":

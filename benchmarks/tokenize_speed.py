@@ -30,6 +30,7 @@ from pathlib import Path
 import tokenizers
 
 from benchmarks.contenders import ROOT
+from benchmarks.rounds import spread
 from benchmarks.training_speed import describe_machine
 
 SUFFIXES = {".py", ".h", ".md", ".rst", ".txt"}
@@ -134,8 +135,8 @@ def race(model: Path, documents: list[str], file: Path, options: argparse.Namesp
         batches = [min(seconds, key=seconds.__getitem__)]
         theirs.append(seconds[batches[0]])
     ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
-    spread = f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
-    return f"{statistics.median(ours):.2f} | {statistics.median(theirs):.2f} | {spread}"
+    summary = spread(ratios, "{:.1f}")
+    return f"{statistics.median(ours):.2f} | {statistics.median(theirs):.2f} | {summary}"
 
 
 def show_memory(documents: list[str], folder: Path, options: argparse.Namespace) -> None:

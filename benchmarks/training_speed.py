@@ -20,7 +20,7 @@ from pathlib import Path
 
 from benchmarks.ceiling import ceiling_tokens_per_s
 from benchmarks.contenders import AVX2_ONLY, ROOT, VARIANTS, Measurement, run_pytorch, run_troupe
-from benchmarks.rounds import Runs, contending, ratios, speed, spread
+from benchmarks.rounds import Runs, contending, print_markdown, ratios, speed, spread
 from benchmarks.shapes import ALL_SHAPES, SHAPES
 
 PEERS = ("stock", "tuned")
@@ -142,12 +142,6 @@ class Race:
             " and ".join(f"{min(run.peak_mib for run in side):,.0f}" for side in sides),
             " and ".join(f"{min(run.first_step_s for run in side):.2f}" for side in sides),
         ]
-
-
-def print_markdown(heads: list[str], rows: list[list[str]]) -> None:
-    print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
 
 
 def describe_machine() -> str:

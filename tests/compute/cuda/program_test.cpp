@@ -28,6 +28,15 @@ class GpuProgram : public testing::Test {
   }
 
   compute::DeviceInfo device_;
+
+  static void expect_cpus_losses_on_two_ranks_and_then_one(const Arguments& settings) {
+    const TrainingRun on_cpu(settings);
+    on_cpu.train();
+    const TrainingRun run(settings + kOnGpu);
+    run.train({stop_at(3)}, 2);
+    run.train();
+    expect_losses(run, on_cpu, 1e-4);
+  }
 };
 
 const Arguments kFewSteps{"train.steps=6", "train.precision=fp32", "model.dropout=0.1",
@@ -97,12 +106,7 @@ TEST_F(GpuProgram, Fp8StaysCloseToBf16AndResumesBitForBit) {
 
 TEST_F(GpuProgram, MuonHasTheCpusLossesOnTwoRanksAndThenOne) {
   const Arguments settings = kFewSteps + Arguments{"optimizer.name=muon"};
-  const TrainingRun on_cpu(settings);
-  on_cpu.train();
-  const TrainingRun run(settings + kOnGpu);
-  run.train({stop_at(3)}, 2);
-  run.train();
-  expect_losses(run, on_cpu, 1e-4);
+  expect_cpus_losses_on_two_ranks_and_then_one(settings);
 }
 
 const Arguments kAdafactor{"optimizer.name=adafactor", "optimizer.lr=0.01"};
@@ -111,12 +115,7 @@ TEST_F(GpuProgram, LlamaWithAdafactorHasTheCpusLossesOnTwoRanksAndThenOne) {
   const Arguments settings =
       kFewSteps + kAdafactor +
       Arguments{"model.hparams=llama-tiny", "model.kv_heads=1", "model.ffn=24"};
-  const TrainingRun on_cpu(settings);
-  on_cpu.train();
-  const TrainingRun run(settings + kOnGpu);
-  run.train({stop_at(3)}, 2);
-  run.train();
-  expect_losses(run, on_cpu, 1e-4);
+  expect_cpus_losses_on_two_ranks_and_then_one(settings);
 }
 
 TEST(Adafactor, ResumesBitForBitOrOnOtherRanksAndItsCheckpointsCanBeAveraged) {
