@@ -2,7 +2,8 @@
 # Runs before a page's commands, in its scratch folder.
 set -euo pipefail
 export PATH=$PWD/build:$PATH OMPI_MCA_rmaps_base_oversubscribe=1 OMP_WAIT_POLICY=passive
-trap 'jobs -p | xargs -r kill -KILL' EXIT
+# A job that was told to stop may end between the two commands.
+trap 'jobs -p | xargs -r kill -KILL || true' EXIT
 
 # A model whose step takes well under a millisecond, for a page that needs many.
 # shellcheck disable=SC2034
